@@ -1,0 +1,3 @@
+if(TROUPE_BUILD_TESTS)
+  add_subdirectory(bench)
+endif()
