@@ -1,0 +1,251 @@
+#include "runtime/config/config.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <cstdio>
+#include <limits>
+#include <memory>
+#include <set>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "runtime/base/status.h"
+#include "runtime/config/assign.h"
+#include "runtime/config/conflicts.h"
+#include "runtime/config/input_limits.h"
+#include "runtime/config/override.h"
+#include "runtime/config/schema.h"
+#include "runtime/config/text.h"
+#include "runtime/config/toml_reader.h"
+#include "runtime/config/unknown_key.h"
+
+namespace troupe {
+namespace config_internal {
+namespace {
+
+constexpr int64_t kDefaultTotalEnvSteps = 1'000'000;
+// Long enough for any real path, which is of no use once it is cut.
+constexpr size_t kMaxNameLength = 1024;
+
+// Where a key was set. The order is a file's line number; overrides follow every line.
+struct Place {
+  int64_t order = 0;
+  std::string origin;
+};
+constexpr int64_t kFirstOverride = std::numeric_limits<int32_t>::max();
+
+// Lays a file and then overrides over the defaults, and gathers every error on the way.
+class Loader {
+ public:
+  explicit Loader(std::string source_name) {
+    loaded_.config = DefaultConfig();
+    loaded_.source_name = std::move(source_name);
+  }
+
+  void ApplyFile(const Value& root) {
+    std::vector<Item> items;
+    Flatten(RootKey(), root, items);
+    std::ranges::stable_sort(items, {}, [](const Item& item) { return item.value->line; });
+    for (const auto& [table, value] : items) {
+      // Later lines would not be shown, and suggestions for a whole megabyte are slow.
+      if (errors_.size() > kMaxErrors) {
+        doubtful_.insert(&RootKey());
+        return;
+      }
+      const Place place = {value->line, absl::StrCat(loaded_.source_name, ":", value->line)};
+      if (const Key* key = table->Child(value->name)) {
+        Set(place, *key, Assign(*key, *value, loaded_.config));
+      } else {
+        Unknown(place, *table, *value);
+      }
+    }
+  }
+
+  void ApplyOverride(const Override& change) {
+    const Place place = {next_override_++, Printable(change.origin, 120)};
+    if (const Key* key = FindKey(change.key); key != nullptr && key != &RootKey()) {
+      const absl::StatusOr<Value> value = ReadOverride(*key, change.value);
+      Set(place, *key, value.ok() ? Assign(*key, *value, loaded_.config) : value.status());
+    } else {
+      UnknownOverride(place, change.key);
+    }
+  }
+
+  absl::StatusOr<LoadedConfig> Finish() && {
+    for (const Conflict& conflict : FindConflicts(loaded_.config)) Blame(conflict);
+    if (!errors_.empty()) return Report();
+    TrainConfig& train = *loaded_.config.mutable_train();
+    if (train.total_env_steps() <= 0 && train.total_iterations() <= 0) {
+      train.set_total_env_steps(kDefaultTotalEnvSteps);
+    }
+    for (auto& [path, place] : places_) loaded_.origins[path] = std::move(place.origin);
+    return std::move(loaded_);
+  }
+
+ private:
+  struct Item {
+    const Key* table;
+    const Value* value;
+  };
+
+  static void Flatten(const Key& table, const Value& contents, std::vector<Item>& items) {
+    for (const Value& value : contents.items) {
+      const Key* key = table.Child(value.name);
+      if (key != nullptr && key->is_table && value.kind == Value::Kind::kTable) {
+        Flatten(*key, value, items);
+      } else {
+        items.push_back({.table = &table, .value = &value});
+      }
+    }
+  }
+
+  void Set(const Place& place, const Key& key, const absl::Status& status) {
+    if (status.ok()) {
+      places_[key.path] = place;
+    } else {
+      doubtful_.insert(&key);
+      Fail(place, key.path, status.message());
+    }
+  }
+
+  void Unknown(const Place& place, const Key& table, const Value& item) {
+    const UnknownKey unknown = ExplainUnknownKey(table, item);
+    doubtful_.insert(unknown.meant.begin(), unknown.meant.end());
+    Fail(place, unknown.path, unknown.message);
+  }
+
+  // Reports the first part of `path` that is not a table, as if a file had it.
+  void UnknownOverride(const Place& place, std::string_view path) {
+    const Key* table = &RootKey();
+    size_t dot = path.find('.');
+    while (dot != std::string_view::npos) {
+      const Key* child = table->Child(path.substr(0, dot));
+      if (child == nullptr) break;
+      if (!child->is_table) {
+        return Fail(place, child->path, "this key is not a table; remove what follows its name");
+      }
+      table = child;
+      path.remove_prefix(dot + 1);
+      dot = path.find('.');
+    }
+    Value item;
+    item.name = path.substr(0, dot);
+    item.kind = dot == std::string_view::npos ? Value::Kind::kString : Value::Kind::kTable;
+    if (item.kind == Value::Kind::kTable) item.items.emplace_back().name = path.substr(dot + 1);
+    Unknown(place, *table, item);
+  }
+
+  bool IsDoubtful(std::string_view path) const {
+    for (const Key* key = FindKey(path); key != nullptr; key = key->parent) {
+      if (doubtful_.contains(key)) return true;
+    }
+    return false;
+  }
+
+  // Blames the last override involved, or else the likeliest of the keys that the file sets.
+  void Blame(const Conflict& conflict) {
+    if (std::ranges::any_of(conflict.keys, [&](const auto& path) { return IsDoubtful(path); })) {
+      return;
+    }
+    Place place = {0, loaded_.source_name};
+    std::string_view culprit = conflict.keys.front();
+    for (const std::string& path : conflict.keys) {
+      const auto found = places_.find(path);
+      if (found == places_.end()) continue;
+      const int64_t order = found->second.order;
+      if (place.order == 0 || (order >= kFirstOverride && order > place.order)) {
+        place = found->second;
+        culprit = path;
+      }
+    }
+    Fail(place, culprit, conflict.message);
+  }
+
+  void Fail(const Place& place, std::string_view path, std::string_view message) {
+    errors_.emplace(place.order, absl::StrCat(place.origin, ": ", path, ": ", message));
+  }
+
+  absl::Status Report() const {
+    std::vector<std::string> lines;
+    for (const auto& [order, line] : errors_) {
+      if (lines.size() == kMaxErrors) {
+        lines.push_back(absl::StrCat(loaded_.source_name, ": only the first ", kMaxErrors,
+                                     " errors are shown; fix these to see the rest"));
+        break;
+      }
+      lines.push_back(line);
+    }
+    return absl::InvalidArgumentError(absl::StrJoin(lines, "\n"));
+  }
+
+  LoadedConfig loaded_;
+  std::map<std::string, Place> places_;
+  // Keys and tables that the user tried and failed to set. A conflict with one would be spurious.
+  std::set<const Key*> doubtful_;
+  std::multimap<int64_t, std::string> errors_;  // By Place::order.
+  int64_t next_override_ = kFirstOverride;
+};
+
+absl::Status CannotRead(const std::string& path, int error) {
+  const std::string cause =
+      error == EISDIR ? "this is a folder; give the path of a TOML file"
+      : error == ENOENT
+          ? "no such file; check the path, which is relative to the current folder"
+          : absl::StrCat("cannot read the file (", std::generic_category().message(error),
+                         "); check its path and permissions");
+  return absl::InvalidArgumentError(absl::StrCat(Printable(path, kMaxNameLength), ": ", cause));
+}
+
+// Stops one byte past the limit. The size is not asked for, since a pipe has none.
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  const auto close = [](std::FILE* file) { std::fclose(file); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
+  if (file == nullptr) return CannotRead(path, errno);
+  std::string bytes(kMaxFileBytes + 1, '\0');
+  const size_t size = std::fread(bytes.data(), 1, bytes.size(), file.get());
+  if (std::ferror(file.get()) != 0) return CannotRead(path, errno);
+  bytes.resize(size);
+  return bytes;
+}
+
+absl::StatusOr<Value> ParseFile(const std::string& name, std::string_view bytes) {
+  if (bytes.size() > kMaxFileBytes) {
+    return absl::InvalidArgumentError(absl::StrCat(name, ": the file is larger than ",
+                                                   kMaxFileMebibytes,
+                                                   " MiB; check that it is a job's config"));
+  }
+  const absl::StatusOr<std::string> text = DecodeFile(bytes);
+  if (!text.ok()) return Annotate(text.status(), name);
+  return ReadToml(name, *text);
+}
+
+}  // namespace
+}  // namespace config_internal
+
+absl::Status LoadedConfig::Error(std::string_view key, std::string_view cause) const {
+  const auto found = origins.find(key);
+  const std::string& origin = found == origins.end() ? source_name : found->second;
+  return absl::InvalidArgumentError(absl::StrCat(origin, ": ", key, ": ", cause));
+}
+
+absl::StatusOr<LoadedConfig> LoadConfig(std::string_view source_name, std::string_view text,
+                                        std::span<const Override> overrides) {
+  const std::string name = Printable(source_name, config_internal::kMaxNameLength);
+  TROUPE_ASSIGN_OR_RETURN(const config_internal::Value root,
+                          config_internal::ParseFile(name, text));
+  config_internal::Loader loader(name);
+  loader.ApplyFile(root);
+  for (const Override& change : overrides) loader.ApplyOverride(change);
+  return std::move(loader).Finish();
+}
+
+absl::StatusOr<LoadedConfig> LoadConfigFile(const std::string& path,
+                                            std::span<const Override> overrides) {
+  TROUPE_ASSIGN_OR_RETURN(const std::string bytes, config_internal::ReadFile(path));
+  return LoadConfig(path, bytes, overrides);
+}
+
+}  // namespace troupe

@@ -1,0 +1,106 @@
+#include "runtime/config/conflicts.h"
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/config/budget.h"
+#include "runtime/config/input_limits.h"
+#include "runtime/config/schema.h"
+#include "runtime/config/to_toml.h"
+
+namespace troupe::config_internal {
+namespace {
+
+using Conflicts = std::vector<Conflict>;
+
+std::string Setting(const Config& config, std::string_view path) {
+  return absl::StrCat(path, " = ", ValueText(config, *FindKey(path)));
+}
+
+void CheckBatch(const Config& config, Conflicts& conflicts) {
+  const std::string envs = "env.num_envs";
+  const std::string steps = "algorithm.steps_per_env";
+  const std::string minibatch = "algorithm.minibatch_size";
+  const std::string batch = absl::StrCat("the batch of ", BatchSize(config), " samples (",
+                                         Setting(config, envs), " x ", Setting(config, steps), ")");
+  if (BatchSize(config) > kMaxBatchSamples) {
+    conflicts.push_back(
+        {{envs, steps},
+         absl::StrCat(batch, " is over the limit of ", kMaxBatchSamples, "; lower either key")});
+  }
+  if (config.algorithm().minibatch_size() > BatchSize(config)) {
+    conflicts.push_back(
+        {{minibatch, envs, steps},
+         absl::StrCat(batch, " is smaller than ", Setting(config, minibatch),
+                      "; enlarge the batch, or lower the minibatch size (0 is the whole batch)")});
+  }
+}
+
+// The first layer's weights depend on the environment, so they are not counted.
+void CheckNetwork(const Config& config, Conflicts& conflicts) {
+  int64_t parameters = 0;
+  int64_t inputs = 0;
+  for (const int64_t width : config.model().hidden_sizes()) {
+    parameters += (inputs + 1) * width;
+    inputs = width;
+  }
+  if (parameters <= kMaxHiddenParameters) return;
+  conflicts.push_back(
+      {{"model.hidden_sizes"},
+       absl::StrCat("the hidden layers have ", parameters, " parameters, over the limit of ",
+                    kMaxHiddenParameters, "; use fewer or narrower layers")});
+}
+
+void CheckParallelism(std::string_view role, const ParallelismConfig& parallelism,
+                      Conflicts& conflicts) {
+  for (const auto& [name, size] : {std::pair("tp_size", parallelism.tp_size()),
+                                   std::pair("dp_shard_size", parallelism.dp_shard_size())}) {
+    if (size == 1) continue;
+    conflicts.push_back(
+        {{absl::StrCat(role, ".parallelism.", name)},
+         absl::StrCat("an MLP cannot be split over ", size, " ranks; set it to 1, and raise ", role,
+                      ".parallelism.n_init_replicas for more processes")});
+  }
+}
+
+void CheckDevices(const Config& config, Conflicts& conflicts) {
+  const std::string message = R"(this build has no CUDA back end; use "cpu" or "auto", not "cuda")";
+  bool inherited = false;
+  for (const auto& [name, role] : {std::pair("policy.device", &config.policy()),
+                                   std::pair("rollout.device", &config.rollout())}) {
+    if (!role->has_device()) inherited = true;
+    if (role->device() == "cuda") conflicts.push_back({{name}, message});
+  }
+  if (config.device() == "cuda" && inherited) conflicts.push_back({{"device"}, message});
+}
+
+void CheckTimeouts(const Config& config, Conflicts& conflicts) {
+  const FaultsConfig& faults = config.faults();
+  const std::string stall = "faults.stall_timeout_seconds";
+  for (const auto& [name, seconds] :
+       {std::pair("faults.progress_timeout_seconds", faults.progress_timeout_seconds()),
+        std::pair("faults.heartbeat_timeout_seconds", faults.heartbeat_timeout_seconds())}) {
+    if (faults.stall_timeout_seconds() >= seconds) continue;
+    conflicts.push_back({{stall, name},
+                         absl::StrCat(Setting(config, stall), " is below ", Setting(config, name),
+                                      ", so the job would fail before a stuck replica is evicted; "
+                                      "raise the first or lower the second")});
+  }
+}
+
+}  // namespace
+
+std::vector<Conflict> FindConflicts(const Config& config) {
+  Conflicts conflicts;
+  CheckDevices(config, conflicts);
+  CheckBatch(config, conflicts);
+  CheckNetwork(config, conflicts);
+  CheckParallelism("policy", config.policy().parallelism(), conflicts);
+  CheckParallelism("rollout", config.rollout().parallelism(), conflicts);
+  CheckTimeouts(config, conflicts);
+  return conflicts;
+}
+
+}  // namespace troupe::config_internal

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// What a config may not exceed. The reference page states each of these.
+namespace troupe::config_internal {
+
+inline constexpr size_t kMaxFileMebibytes = 1;
+inline constexpr size_t kMaxFileBytes = kMaxFileMebibytes << 20;
+// Levels of brackets, and parts of a dotted key.
+inline constexpr int kMaxDepth = 16;
+inline constexpr size_t kMaxErrors = 20;
+inline constexpr int64_t kMaxBatchSamples = (int64_t{1} << 31) - 1;
+inline constexpr int64_t kMaxHiddenParameters = int64_t{1} << 28;
+
+}  // namespace troupe::config_internal

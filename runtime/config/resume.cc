@@ -1,0 +1,36 @@
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "runtime/config/config.h"
+#include "runtime/config/schema.h"
+#include "runtime/config/text.h"
+#include "runtime/config/to_toml.h"
+
+namespace troupe {
+namespace {
+
+std::string Show(const std::string& value) {
+  return value.empty() ? "unset" : Printable(value, 120);
+}
+
+}  // namespace
+
+absl::Status CheckResumable(const Config& saved, const LoadedConfig& wanted) {
+  std::vector<std::string> lines;
+  for (const config_internal::Key* key : config_internal::AllKeys()) {
+    if (key->is_table || key->may_change) continue;
+    const std::string before = config_internal::ValueText(saved, *key);
+    const std::string after = config_internal::ValueText(wanted.config, *key);
+    if (before == after) continue;
+    const std::string cause =
+        absl::StrCat("a resume cannot change this from ", Show(before), " to ", Show(after),
+                     wanted.origins.contains(key->path) ? "" : " (the default)",
+                     "; keep the saved value, or start a new job");
+    lines.emplace_back(wanted.Error(key->path, cause).message());
+  }
+  return lines.empty() ? absl::OkStatus() : absl::InvalidArgumentError(absl::StrJoin(lines, "\n"));
+}
+
+}  // namespace troupe

@@ -1,0 +1,98 @@
+#include "runtime/config/unknown_key.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "runtime/config/suggest.h"
+#include "runtime/config/text.h"
+
+namespace troupe::config_internal {
+namespace {
+
+using Keys = std::vector<const Key*>;
+
+std::vector<std::string> Collect(const Keys& keys, std::string Key::*member) {
+  std::vector<std::string> texts;
+  texts.reserve(keys.size());
+  for (const Key* key : keys) texts.push_back(key->*member);
+  return texts;
+}
+
+Keys Matching(Keys keys, std::string Key::*member, std::string_view text) {
+  std::erase_if(keys, [&](const Key* key) { return key->*member != text; });
+  return keys;
+}
+
+Keys Nearest(const Keys& keys, std::string Key::*member, std::string_view text) {
+  const std::vector<std::string> texts = Collect(keys, member);
+  const std::string* nearest = NearestWord(text, texts);
+  return nearest == nullptr ? Keys() : Matching(keys, member, *nearest);
+}
+
+// The tables that have the first of an unknown table's keys that exists anywhere.
+Keys TablesHolding(const Value& unknown_table) {
+  Keys tables;
+  for (const Value& item : unknown_table.items) {
+    for (const Key* table : AllKeys()) {
+      if (table != &RootKey() && table->Child(item.name) != nullptr) tables.push_back(table);
+    }
+    if (!tables.empty()) break;
+  }
+  return tables;
+}
+
+// The right name in the wrong place is likelier than a misspelling, and that than both at once.
+Keys Guess(const Key& table, const Value& item) {
+  const Keys all(AllKeys().begin() + 1, AllKeys().end());
+  Keys keys = Matching(all, &Key::name, item.name);
+  if (keys.empty()) keys = Matching(all, &Key::path, item.name);
+  if (keys.empty()) keys = Nearest(table.children, &Key::name, item.name);
+  if (keys.empty()) keys = Nearest(all, &Key::name, item.name);
+  if (keys.empty() && item.kind == Value::Kind::kTable) keys = TablesHolding(item);
+  // Both roles have the same keys, so prefer those of the role that the user was writing about.
+  const Key* section = &table;
+  while (section->parent != nullptr && section->parent != &RootKey()) section = section->parent;
+  Keys inside = keys;
+  std::erase_if(inside,
+                [&](const Key* key) { return !key->path.starts_with(section->path + "."); });
+  return inside.empty() ? keys : inside;
+}
+
+std::string Fix(const Key& table, const Value& item, const Keys& meant) {
+  if (meant.empty()) {
+    const std::string place = table.path.empty() ? "the top level" : "[" + table.path + "]";
+    return absl::StrCat(place, " has ", absl::StrJoin(Collect(table.children, &Key::name), ", "));
+  }
+  const Key& key = *meant.front();
+  if (key.parent == &table || key.is_table || item.line == 0) return "correct the name";
+  if (key.parent == &RootKey()) return absl::StrCat("put ", key.name, " above the first [table]");
+  return absl::StrCat("put ", key.name, " under [", key.parent->path, "]");
+}
+
+bool IsBareName(std::string_view name) {
+  return !name.empty() && std::ranges::all_of(name, [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-';
+  });
+}
+
+}  // namespace
+
+UnknownKey ExplainUnknownKey(const Key& table, const Value& item) {
+  UnknownKey unknown;
+  const std::string_view quote = IsBareName(item.name) ? "" : "\"";
+  unknown.path =
+      absl::StrCat(table.path, table.path.empty() ? "" : ".", quote, Printable(item.name), quote);
+  unknown.meant = Guess(table, item);
+  unknown.message = item.kind == Value::Kind::kTable ? "unknown table" : "unknown key";
+  if (!unknown.meant.empty()) {
+    absl::StrAppend(&unknown.message, " (did you mean \"",
+                    absl::StrJoin(Collect(unknown.meant, &Key::path), "\" or \""), "\"?)");
+  }
+  absl::StrAppend(&unknown.message, "; ", Fix(table, item, unknown.meant));
+  return unknown;
+}
+
+}  // namespace troupe::config_internal
