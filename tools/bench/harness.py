@@ -1,0 +1,55 @@
+"""What the driver and the suites share."""
+
+import importlib
+import pkgutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class BenchError(Exception):
+    """A failure that is shown to the user without a traceback."""
+
+
+@dataclass(frozen=True)
+class Options:
+    seeds: int
+    peers: bool
+    overrides: list[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    markdown: str
+    records: list[dict[str, Any]]
+
+
+def progress(message: str) -> None:
+    print(f"bench: {message}", file=sys.stderr, flush=True)
+
+
+def modules_of(package: ModuleType) -> list[ModuleType]:
+    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    return [importlib.import_module(f"{package.__name__}.{name}") for name in names]
+
+
+def build_dispatch_job() -> Path:
+    """Builds what a job needs, and returns the program itself, so that ./run is not timed."""
+    command: list[str | Path] = [ROOT / "run", "dispatch_job", "--help"]
+    if subprocess.run(command, stdout=subprocess.DEVNULL).returncode != 0:
+        raise BenchError("could not build dispatch_job")
+    return ROOT / "build/release/bin/dispatch_job"
+
+
+def python_of(environment: Path) -> Path:
+    """The Python of a conda file's environment, which is made on first use."""
+    command: list[str | Path] = [ROOT / "tools/setup/prepare", "environment", environment]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if result.returncode != 0:
+        raise BenchError(f"could not create the environment of {environment}; try --no-peers")
+    return Path(result.stdout.strip()) / "bin/python"

@@ -1,0 +1,129 @@
+"""Stable-Baselines3's PPO on one thread, with the settings of a resolved Troupe config."""
+
+import json
+import math
+import os
+import sys
+import time
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+NAME = "Stable-Baselines3"
+ENVIRONMENT = Path(__file__).resolve().parents[1] / "environment.yml"
+
+type Config = dict[str, Any]
+
+_MAX_EVAL_ENVS = 250
+_EVAL_SEED_OFFSET = 1 << 30  # Beyond the seeds of the training environments.
+
+
+def unsupported(config: Config) -> str | None:
+    if config["algorithm"]["name"] != "ppo":
+        return "only its PPO is set up here"
+    if config["optimizer"]["schedule"] == "adaptive":
+        return "it has no adaptive learning rate"
+    return None
+
+
+def _batch_size(config: Config) -> int:
+    return int(config["env"]["num_envs"] * config["algorithm"]["steps_per_env"])
+
+
+def total_steps(config: Config) -> int:
+    train = config["train"]
+    limits = [train["total_env_steps"], train["total_iterations"] * _batch_size(config)]
+    return min((limit for limit in limits if limit), default=1_000_000)
+
+
+def _schedule(config: Config, kind: str, first: float) -> float | Callable[[float], float]:
+    if kind == "constant":
+        return first
+    # Troupe's schedules span total_env_steps even when total_iterations ends the job sooner.
+    steps = total_steps(config)
+    share = steps / (config["train"]["total_env_steps"] or steps)
+    return lambda remaining: first * max(0.0, 1 - share * (1 - remaining))
+
+
+def ppo_arguments(config: Config) -> dict[str, Any]:
+    """All of PPO's arguments but the activation, which needs PyTorch."""
+    algorithm, model, optimizer = config["algorithm"], config["model"], config["optimizer"]
+    batch = _batch_size(config)
+    minibatches = math.ceil(batch / (algorithm["minibatch_size"] or batch))
+    return {
+        "seed": config["seed"],
+        "device": "cpu",
+        "n_steps": algorithm["steps_per_env"],
+        "batch_size": math.ceil(batch / minibatches),
+        "n_epochs": algorithm["epochs"],
+        "gamma": algorithm["gamma"],
+        "gae_lambda": algorithm["gae_lambda"],
+        "clip_range": _schedule(config, algorithm["clip_schedule"], algorithm["clip"]),
+        "clip_range_vf": algorithm["value_clip"] or None,
+        "normalize_advantage": algorithm["normalize_advantages"],
+        "ent_coef": algorithm["entropy_weight"],
+        "vf_coef": algorithm["value_weight"],
+        "learning_rate": _schedule(config, optimizer["schedule"], optimizer["learning_rate"]),
+        "max_grad_norm": optimizer["max_grad_norm"] or math.inf,
+        "policy_kwargs": {
+            "net_arch": {"pi": model["hidden_sizes"], "vf": model["hidden_sizes"]},
+            "log_std_init": math.log(model["initial_std"]),
+            "optimizer_kwargs": {
+                "betas": (float(optimizer["beta1"]), float(optimizer["beta2"])),
+                "eps": optimizer["epsilon"],
+            },
+        },
+    }
+
+
+def _make_agent(config: Config) -> Any:
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    torch.set_num_threads(1)
+    envs = make_vec_env(config["env"]["id"], config["env"]["num_envs"], seed=config["seed"])
+    observations = config["model"]["normalize_observations"]
+    rewards = config["algorithm"]["normalize_rewards"]
+    if observations or rewards:
+        gamma = config["algorithm"]["gamma"]
+        envs = VecNormalize(envs, norm_obs=observations, norm_reward=rewards, gamma=gamma)
+    arguments = ppo_arguments(config)
+    activations = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU}
+    arguments["policy_kwargs"]["activation_fn"] = activations[config["model"]["activation"]]
+    return PPO("MlpPolicy", envs, **arguments)
+
+
+def _evaluate(agent: Any, config: Config) -> float | None:
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    episodes = config["eval"]["episodes"]
+    if episodes == 0:
+        return None
+    seed = config["seed"] + _EVAL_SEED_OFFSET
+    envs = make_vec_env(config["env"]["id"], min(episodes, _MAX_EVAL_ENVS), seed=seed)
+    if config["model"]["normalize_observations"]:
+        envs = VecNormalize(envs, training=False, norm_reward=False)
+        envs.obs_rms = agent.get_vec_normalize_env().obs_rms
+    mean, _ = evaluate_policy(agent, envs, episodes, deterministic=config["eval"]["deterministic"])
+    return float(mean)
+
+
+def main(config_path: str, result_path: str) -> None:
+    # NumPy's BLAS reads these when it is loaded.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    config = tomllib.loads(Path(config_path).read_text())
+    agent = _make_agent(config)
+    start = time.perf_counter()
+    agent.learn(total_steps(config))
+    seconds = time.perf_counter() - start
+    result = {"train_seconds": seconds, "mean_return": _evaluate(agent, config)}
+    Path(result_path).write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
