@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "models/network/network.h"
+
+namespace troupe {
+
+// Says whether the LibTorch module is in `lib/`, beside the folder of this executable.
+absl::Status FindLibTorchModule();
+
+// Loads the module on first use and keeps it for good. `spec` must be valid. The first call sets
+// an environment variable, so no other thread should be reading the environment.
+absl::StatusOr<std::unique_ptr<Network>> MakeLibTorchNetwork(const MlpSpec& spec);
+
+}  // namespace troupe
