@@ -14,6 +14,7 @@ _MAX_JOBS = 8  # Each may take 2 GiB.
 _EXTRA_FLAGS = (
     "-xc++",
     "-Wno-unknown-warning-option",
+    "-Wno-unknown-pragmas",
     "-Wno-pragma-once-outside-header",
     # One pass over a Highway kernel, rather than one for each instruction set.
     "-DHWY_COMPILE_ONLY_STATIC",
