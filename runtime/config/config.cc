@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
 #include "runtime/config/assign.h"
@@ -211,6 +212,12 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   return bytes;
 }
 
+// What a failed copy or generator leaves. It is valid TOML, but would silently run the wrong job.
+bool IsBlank(std::string_view bytes) {
+  const absl::StatusOr<std::string> text = DecodeFile(bytes);
+  return text.ok() && absl::StripAsciiWhitespace(*text).empty();
+}
+
 absl::StatusOr<Value> ParseFile(const std::string& name, std::string_view bytes) {
   if (bytes.size() > kMaxFileBytes) {
     return absl::InvalidArgumentError(absl::StrCat(name, ": the file is larger than ",
@@ -245,6 +252,11 @@ absl::StatusOr<LoadedConfig> LoadConfig(std::string_view source_name, std::strin
 absl::StatusOr<LoadedConfig> LoadConfigFile(const std::string& path,
                                             std::span<const Override> overrides) {
   TROUPE_ASSIGN_OR_RETURN(const std::string bytes, config_internal::ReadFile(path));
+  if (config_internal::IsBlank(bytes)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Printable(path, config_internal::kMaxNameLength),
+                     ": the file is empty; add keys, or just a comment to take every default"));
+  }
   return LoadConfig(path, bytes, overrides);
 }
 

@@ -64,6 +64,7 @@ std::string_view SyntaxFix(std::string_view cause, std::string_view line) {
     return "write a list as [64, 64], and check that the one on or above this line is closed";
   }
   if (line.starts_with(';') || line.starts_with("//")) return "begin a comment with #";
+  if (line.starts_with("```")) return "remove the Markdown fence";
   const size_t equals = line.find('=');
   if (equals == std::string_view::npos) return "write each line as key = value or [table]";
   const std::string_view value = absl::StripAsciiWhitespace(line.substr(equals + 1));

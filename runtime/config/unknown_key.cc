@@ -49,6 +49,7 @@ Keys Guess(const Key& table, const Value& item) {
   const Keys all(AllKeys().begin() + 1, AllKeys().end());
   Keys keys = Matching(all, &Key::name, item.name);
   if (keys.empty()) keys = Matching(all, &Key::path, item.name);
+  if (keys.empty() && &table == &RootKey()) keys = Nearest(all, &Key::path, item.name);
   if (keys.empty()) keys = Nearest(table.children, &Key::name, item.name);
   if (keys.empty()) keys = Nearest(all, &Key::name, item.name);
   if (keys.empty() && item.kind == Value::Kind::kTable) keys = TablesHolding(item);

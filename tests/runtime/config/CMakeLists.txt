@@ -1,0 +1,1 @@
+troupe_test(config SOURCES load_test.cc write_test.cc DEPS troupe_config)
