@@ -26,17 +26,17 @@ HWY_INLINE Vector Relu(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, Splat(0))
 // is below 1e-6.
 HWY_INLINE Vector Tanh(Vector x) {
   constexpr float kSaturation = 7.5F;
-  const Vector one = Splat(1);
+  const Vector constant = Splat(3807519.52F);
   const Vector square = hn::Mul(x, x);
-  Vector p = hn::MulAdd(square, Splat(1.194050779e-5F), Splat(2.997039109e-3F));
-  p = hn::MulAdd(square, p, Splat(1.296805470e-1F));
-  p = hn::MulAdd(square, p, one);
-  Vector q = hn::MulAdd(square, Splat(2.626381805e-7F), Splat(2.452535919e-4F));
-  q = hn::MulAdd(square, q, Splat(2.400242343e-2F));
-  q = hn::MulAdd(square, q, Splat(4.630132552e-1F));
-  q = hn::MulAdd(square, q, one);
+  Vector p = hn::MulAdd(square, Splat(45.4637165F), Splat(11411.2849F));
+  p = hn::MulAdd(square, p, Splat(493761.215F));
+  p = hn::MulAdd(square, p, constant);
+  Vector q = hn::Add(square, Splat(933.807839F));  // A monic Q spares the multipliers.
+  q = hn::MulAdd(square, q, Splat(91389.6958F));
+  q = hn::MulAdd(square, q, Splat(1762932.01F));
+  q = hn::MulAdd(square, q, constant);
   const auto saturated = hn::Gt(square, Splat(kSaturation * kSaturation));
-  return hn::IfThenElse(saturated, hn::CopySignToAbs(one, x), hn::Div(hn::Mul(x, p), q));
+  return hn::IfThenElse(saturated, hn::CopySignToAbs(Splat(1), x), hn::Div(hn::Mul(x, p), q));
 }
 
 HWY_INLINE Vector Elu(Vector x) {

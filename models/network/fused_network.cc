@@ -94,11 +94,15 @@ class FusedNetwork final : public Network {
   }
 
   // A power of two, which most thread counts divide. Each block is worth waking a thread for.
-  static int64_t Blocks(int64_t rows, int64_t work_per_row, int64_t most) {
-    constexpr int64_t kMinRows = 96;  // Fewer would not repay streaming the parameters.
-    const int64_t block_rows = std::max(kMinRows, kTaskWork / work_per_row);
-    const auto blocks = static_cast<uint64_t>(std::clamp<int64_t>(rows / block_rows, 1, most));
-    return static_cast<int64_t>(std::bit_floor(blocks));
+  int64_t Blocks(int64_t rows, int64_t work_per_row, int64_t most) const {
+    // A block costs passes over arrays the size of the parameters, which take two tiles to repay.
+    // A few shorter ones are allowed, so that a wide network's small batch still uses threads.
+    constexpr int64_t kShortBlocks = 4;
+    constexpr int64_t kShortRows = 64;
+    const int64_t repaid =
+        std::max(rows / (2 * mlp_.tile_rows()), std::min(rows / kShortRows, kShortBlocks));
+    const int64_t blocks = std::min({repaid, rows * work_per_row / kTaskWork, most});
+    return static_cast<int64_t>(std::bit_floor(std::max<uint64_t>(blocks, 1)));
   }
 
   void BackwardTile(const float* inputs, Range tile, Loss loss, Workspace& workspace,
