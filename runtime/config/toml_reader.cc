@@ -84,17 +84,17 @@ std::string_view SyntaxFix(std::string_view cause, std::string_view line) {
 }
 
 absl::Status SyntaxError(std::string_view source_name, std::string_view text,
-                         const toml::parse_error& error) {
+                         std::string_view scanned, const toml::parse_error& error) {
   // An error at the end of the file is placed on its last line that has text.
-  text = absl::StripTrailingAsciiWhitespace(text);
+  scanned = absl::StripTrailingAsciiWhitespace(scanned);
   const int64_t number =
-      std::min<int64_t>(error.source().begin.line, 1 + std::ranges::count(text, '\n'));
+      std::min<int64_t>(error.source().begin.line, 1 + std::ranges::count(scanned, '\n'));
   const std::string_view line = LineAt(text, number);
   std::string cause = Printable(error.description(), 160);
   if (!cause.empty()) cause.front() = absl::ascii_tolower(cause.front());
   return absl::InvalidArgumentError(absl::StrCat(source_name, ":", number, ": invalid TOML in `",
                                                  Printable(line), "`: ", cause, "; ",
-                                                 SyntaxFix(cause, line)));
+                                                 SyntaxFix(cause, LineAt(scanned, number))));
 }
 
 }  // namespace
@@ -103,7 +103,7 @@ absl::StatusOr<Value> ReadToml(std::string_view source_name, std::string_view te
   TROUPE_ASSIGN_OR_RETURN(std::string scanned, ScanToml(source_name, text));
   scanned += '\n';
   const toml::parse_result result = toml::parse(scanned);
-  if (!result) return SyntaxError(source_name, scanned, result.error());
+  if (!result) return SyntaxError(source_name, text, scanned, result.error());
   return Convert(result.table());
 }
 

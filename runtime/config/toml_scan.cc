@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
 #include "runtime/base/status.h"
 #include "runtime/config/input_limits.h"
 #include "runtime/config/text.h"
@@ -67,6 +69,7 @@ class Scanner {
     const std::string triple(3, quote);
     const bool multiline = rest_.starts_with(triple);
     const std::string delimiter = multiline ? triple : std::string(1, quote);
+    out_ += ' ';  // Or the parser would read on into the string of a mistake like 1"text".
     Copy(delimiter.size());
     while (!rest_.empty() && !rest_.starts_with(delimiter)) {
       if (rest_.front() == '\n' && !multiline) return absl::OkStatus();
@@ -74,9 +77,16 @@ class Scanner {
         TROUPE_RETURN_IF_ERROR(Escape());
         continue;
       }
-      const size_t bytes = FirstCodePoint(rest_).bytes;
+      const auto [c, bytes] = FirstCodePoint(rest_);
       if (bytes == 0) return NotUtf8();
-      Copy(bytes);
+      if (bytes > 1 && multiline && quote == '"') {
+        // After a line-ending backslash the parser looks for white space as it does outside
+        // strings.
+        absl::StrAppendFormat(&out_, "\\U%08X", static_cast<uint32_t>(c));
+        rest_.remove_prefix(bytes);
+      } else {
+        Copy(bytes);
+      }
     }
     // A multi-line string may end with quotes of its own, just before the delimiter.
     Copy(multiline ? rest_.find_first_not_of(quote) : 1);
@@ -85,14 +95,11 @@ class Scanner {
 
   absl::Status Escape() {
     Copy(1);
-    if (rest_.starts_with('"') || rest_.starts_with('\\')) {
-      Copy(1);
-      return absl::OkStatus();
+    if (!rest_.empty() && !absl::ascii_isascii(rest_.front())) {
+      return Error(R"(invalid TOML: a backslash begins no known escape; write it as \\)");
     }
-    // The parser looks for white space here just as it does outside strings.
-    Copy(rest_.find_first_not_of(" \t\n"));
-    if (rest_.empty() || absl::ascii_isascii(rest_.front())) return absl::OkStatus();
-    return Error("a backslash comes before a non-ASCII character; write that one as \\uXXXX");
+    if (rest_.starts_with('"') || rest_.starts_with('\\')) Copy(1);
+    return absl::OkStatus();
   }
 
   void Copy(size_t bytes) {

@@ -129,10 +129,11 @@ TEST(LoadConfig, ExplainsSyntaxErrors) {
       {"seed = 1\nseed = 2", "give each key and each [table] once"},
       {"env.id = Pendulum-v1", "put text in double quotes"},
       {"eval.deterministic = True # yes", "lower case"},
+      {"seed=1'\u00E9'", "job.toml:1: invalid TOML in `seed=1'\u00E9'`"},
       {"seed: 1", "key = value"},
       {"```toml\nseed = 1\n```", "remove the Markdown fence"},
       {"\nenv.id = \u201Cx\u201D", "job.toml:2: invalid TOML: the character \u201C"},
-      {"env.id = \"\"\"\\\n \u00E9\"\"\"", "job.toml:2: a backslash"},
+      {"env.id = \"\"\"\\\u00E9\"\"\"", "no known escape"},
       {"env.id = 'caf\xE9'", R"(job.toml:1: the byte \xE9 is not UTF-8)"},
       {std::string("s\0e\0e\0d\0", 8), "save it as UTF-8"},
       {Utf16(u"seed = 1", false) + "x", "damaged UTF-16"},
@@ -195,6 +196,7 @@ TEST(LoadConfig, ReadsFilesAsPeopleSaveThem) {
         with("1000000", "1_000_000.0"), with(" ", "\u00A0"), with("\n", " # it's caf\xE9 [\n")}) {
     EXPECT_EQ(ToToml(Good(text)), ToToml(Good(clean))) << text;
   }
+  EXPECT_EQ(Good("env.id = \"\"\"\\\n \u00E9\"\"\"").env().id(), "\u00E9");
   EXPECT_THAT(Errors("\xEF\xBB\xBF\r\n\r\nseed = -1"), ElementsAre(StartsWith("job.toml:3: ")));
 }
 
