@@ -27,8 +27,7 @@ absl::StatusOr<std::string> FromUtf16(std::string_view bytes, bool big_endian) {
     const auto second = static_cast<uint8_t>(bytes[i + 1]);
     return big_endian ? (first << 8) | second : (second << 8) | first;
   };
-  const absl::Status broken =
-      absl::InvalidArgumentError("the file is damaged UTF-16; save it as UTF-8");
+  absl::Status broken = absl::InvalidArgumentError("the file is damaged UTF-16; save it as UTF-8");
   if (bytes.size() % 2 != 0) return broken;
   std::string text;
   for (size_t i = 0; i < bytes.size(); i += 2) {
