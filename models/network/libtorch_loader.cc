@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <string_view>
+#include <string>
 #include <system_error>
 
 #include "absl/base/no_destructor.h"
@@ -16,9 +16,10 @@ namespace {
 
 using Factory = decltype(&TroupeMakeLibTorchNetwork);
 
-constexpr std::string_view kFix =
-    "Build it with `cmake --build BUILD_FOLDER --target troupe_libtorch`, or use the fused back "
-    "end.";
+std::string Fix(const std::filesystem::path& module) {
+  return absl::StrCat("Build it with `cmake --build ", module.parent_path().parent_path().string(),
+                      " --target troupe_libtorch`, or use the fused back end.");
+}
 
 absl::StatusOr<std::filesystem::path> ModulePath() {
   std::error_code error;
@@ -29,8 +30,8 @@ absl::StatusOr<std::filesystem::path> ModulePath() {
   }
   std::filesystem::path path = program.parent_path().parent_path() / "lib/libtroupe_libtorch.so";
   if (!std::filesystem::is_regular_file(path, error)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the LibTorch back end is missing: there is no ", path.string(), ". ", kFix));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the LibTorch back end is missing: there is no ", path.string(), ". ", Fix(path)));
   }
   return path;
 }
@@ -46,8 +47,9 @@ absl::StatusOr<Factory> LoadFactory() {
   void* module = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
   void* symbol = module == nullptr ? nullptr : dlsym(module, "TroupeMakeLibTorchNetwork");
   if (symbol == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot load the LibTorch back end: ", absl::NullSafeStringView(dlerror()), ". ", kFix));
+    return absl::FailedPreconditionError(
+        absl::StrCat("cannot load the LibTorch back end: ", absl::NullSafeStringView(dlerror()),
+                     ". ", Fix(*path)));
   }
   return reinterpret_cast<Factory>(symbol);
 }
