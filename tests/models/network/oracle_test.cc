@@ -29,6 +29,9 @@ testing::AssertionResult Close(std::span<const float> actual, std::span<const fl
 void ExpectAgreement(const Problem& problem, Device device = {}) {
   SCOPED_TRACE(Describe(problem));
   const Solution fused = Solve(Backend::kFused, problem, device);
+#ifdef __SANITIZE_THREAD__
+  device = {};  // TSan cannot see OpenMP's synchronisation.
+#endif
   const Solution oracle = Solve(Backend::kLibTorch, problem, device);
   EXPECT_TRUE(Close(fused.outputs, oracle.outputs));
   EXPECT_TRUE(Close(fused.loss_outputs, oracle.loss_outputs));
