@@ -1,0 +1,5 @@
+troupe_library(controller_machine SOURCES controller_machine.cc layout.cc roster.cc scoreboard.cc
+               DEPS troupe_proto absl::statusor absl::time)
+
+troupe_library(controller SOURCES server.cc
+               DEPS troupe_config troupe_controller_machine troupe_rpc troupe_store)

@@ -2,3 +2,27 @@ troupe_library(device SOURCES device/thread_pool.cc
                DEPS absl::check absl::function_ref absl::statusor absl::strings Threads::Threads)
 
 add_subdirectory(config)
+
+troupe_library(data NUMERIC SOURCES data/fragment.cc data/safetensors.cc data/tensor.cc
+               DEPS troupe_proto absl::crc32c absl::statusor absl::strings
+                    nlohmann_json::nlohmann_json)
+
+troupe_library(credentials SOURCES rpc/credentials.cc DEPS absl::check absl::strings OpenSSL::Crypto)
+
+troupe_library(collective NUMERIC SOURCES collective/collective.cc collective/ring.cc
+               DEPS troupe_credentials absl::statusor absl::time asio)
+
+troupe_library(store
+               SOURCES metrics/metrics_log.cc store/checkpoint.cc store/file_lock.cc
+                       store/folder_store.cc store/run_files.cc store/run_status.cc
+               DEPS troupe_credentials troupe_data absl::str_format absl::time)
+
+troupe_library(event_loop SOURCES process/event_loop.cc DEPS absl::time asio)
+
+troupe_library(rpc SOURCES rpc/switchboard.cc rpc/transport.cc
+               DEPS troupe_credentials troupe_event_loop troupe_proto absl::log gRPC::grpc++)
+
+troupe_library(replica SOURCES process/replica_shell.cc
+               DEPS troupe_config troupe_device troupe_rpc troupe_store)
+
+troupe_library(child SOURCES process/child.cc DEPS absl::statusor absl::strings)

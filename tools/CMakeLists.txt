@@ -1,3 +1,24 @@
+set(default_config_path ${PROJECT_SOURCE_DIR}/configs/ppo/cartpole.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${default_config_path})
+file(READ ${default_config_path} default_config)
+configure_file(job/default_config.h.in ${PROJECT_BINARY_DIR}/generated/tools/job/default_config.h @ONLY)
+
+troupe_library(job SOURCES job/display.cc job/job.cc job/run_folder.cc
+               DEPS troupe_config troupe_envs troupe_models troupe_store)
+
+# The programs are libraries, main included, so that tests can link them with environments added.
+troupe_library(dispatch_main
+               SOURCES dispatch/console.cc dispatch/local_target.cc dispatch/main.cc dispatch/plan.cc
+               DEPS troupe_child troupe_event_loop troupe_job CLI11::CLI11)
+troupe_library(troupe_main SOURCES troupe/logs.cc troupe/main.cc troupe/roles.cc troupe/steer.cc
+               DEPS troupe_controller troupe_job troupe_learner troupe_rollout CLI11::CLI11
+                    absl::failure_signal_handler absl::log_initialize)
+
+add_executable(dispatch_job $<TARGET_OBJECTS:troupe_dispatch_main>)
+target_link_libraries(dispatch_job PRIVATE troupe_dispatch_main)
+add_executable(troupe $<TARGET_OBJECTS:troupe_troupe_main>)
+target_link_libraries(troupe PRIVATE troupe_troupe_main)
+
 if(TROUPE_BUILD_TESTS)
   add_subdirectory(bench)
 endif()

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "runtime/base/range.h"
+#include "runtime/device/host_device.h"
 #include "runtime/device/thread_pool.h"
 
 namespace troupe {

@@ -1,0 +1,431 @@
+#include "controller/controller_machine.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "runtime/config/budget.h"
+#include "runtime/protocol/limits.h"
+
+namespace troupe::controller {
+namespace {
+
+constexpr absl::Duration kDismissalTimeout = absl::Seconds(2);
+// Status names whom the job waits for once it has not advanced for this long.
+constexpr absl::Duration kHoldupAfter = absl::Seconds(1);
+// A job that opens this many epochs without advancing is stalled, however busy that keeps it.
+constexpr int64_t kFruitlessEpochs = 8;
+
+bool SameProcesses(const std::vector<Seat>& a, const std::vector<Seat>& b) {
+  return std::ranges::equal(a, b, {}, &Seat::id, &Seat::id);
+}
+
+}  // namespace
+
+Machine::Machine(const Config& config, const Recovered& recovered)
+    : timing_(config.faults()),
+      final_version_(FinalVersion(config)),
+      batch_size_(BatchSize(config)),
+      restarted_(recovered.state.epoch() > 0),
+      // After a restart the replicas are already up, or already gone.
+      deadline_(now_ + (restarted_ ? timing_.heartbeat_timeout : timing_.startup_timeout)),
+      state_(recovered.state),
+      roster_(timing_, recovered.state),
+      wanted_{{wire::POLICY, config.policy().parallelism().n_init_replicas()},
+              {wire::ROLLOUT, config.rollout().parallelism().n_init_replicas()}},
+      checkpoint_(recovered.checkpoint),
+      committing_(recovered.checkpoint),
+      recorded_iteration_(recovered.recorded_iteration),
+      scoreboard_(config.eval().episodes()) {
+  if (checkpoint_) state_.set_epoch(std::max(state_.epoch(), checkpoint_->epoch));
+  layout_.num_envs = config.env().num_envs();
+  layout_.episodes = config.eval().episodes();
+}
+
+std::vector<Effect> Machine::Handle(absl::Time now, const Event& event) {
+  now_ = clock_.Advance(now);
+  std::visit([this](const auto& happened) { On(happened); }, event);
+  Proceed();
+  return std::exchange(effects_, {});
+}
+
+// Takes whichever step the state now allows.
+void Machine::Proceed() {
+  if (stage_ == Stage::kDismissing && (roster_.members().empty() || now_ >= deadline_)) {
+    Emit(Exit{outcome_});
+  }
+  const bool stopping = state_.phase() == wire::STOPPING;
+  if (stage_ == Stage::kGathering) {
+    const bool gathered =
+        now_ >= deadline_ ||
+        (std::ssize(roster_.members()) >= wanted_[wire::POLICY] + wanted_[wire::ROLLOUT] &&
+         Missing().empty());
+    if (!gathered || !state_.has_spaces()) return;
+    if (!Missing().empty()) Emit(Notice{"Starting without " + DescribeHoldup()});
+    stage_ = Stage::kRunning;
+    deadline_ = now_ + timing_.stop_timeout();
+    needs_epoch_ = true;
+  }
+  if (stage_ != Stage::kRunning) return;
+  if (stopping && (now_ >= deadline_ || roster_.Seats(wire::POLICY, now_).empty())) {
+    return End(/*complete=*/false);
+  }
+  if (state_.phase() == wire::EVALUATING && scoreboard_.complete()) return End(/*complete=*/true);
+  if (needs_epoch_ && !persisting_ && now_ >= next_epoch_at_) {
+    state_.set_epoch(state_.epoch() + 1);
+    roster_.StoreFences(state_);
+    persisting_ = state_.phase();
+    Emit(Persist{state_});
+  }
+}
+
+// ---- Reports ----
+
+void Machine::On(const Received& received) {
+  const wire::Envelope& envelope = *received.message;
+  if (!envelope.has_report()) return;
+  const wire::Report& report = envelope.report();
+  const ProcessId id = FromWire(envelope.from());
+  if (stage_ == Stage::kDismissing) return Dismiss(id, /*at_fault=*/false, "the job has ended");
+  Member* member = Admit(id, report);
+  if (member == nullptr) return;
+  if (Roster::Hear(*member, report, now_)) last_work_ = now_;
+  if (!report.failure().empty()) {
+    On(StopRequested{absl::StrCat(id.slot.Name(), ": ", report.failure())});
+  }
+  if (roster_.IsStuck(*member)) {
+    const std::string why = absl::StrCat(
+        "was stuck in ",
+        member->activity == wire::Report::SAVING ? "writing a checkpoint"
+        : id.slot.role == wire::ROLLOUT          ? "an environment step"
+                                                 : "an optimiser step",
+        " for over ", absl::FormatDuration(timing_.progress_timeout),
+        " (faults.progress_timeout_seconds)");
+    roster_.Fence(id);
+    Dismiss(id, /*at_fault=*/true, "this replica " + why);
+    return Drop(id, why);
+  }
+  if (stage_ == Stage::kRunning && envelope.epoch() == layout_.epoch && layout_.Contains(id)) {
+    if (id.slot.role == wire::POLICY) OnLearnerReport(*member, report);
+    if (report.has_scores() && layout_.phase == wire::EVALUATING) scoreboard_.Add(report.scores());
+  }
+  Answer(*member, envelope.epoch());
+}
+
+Member* Machine::Admit(const ProcessId& id, const wire::Report& report) {
+  if (Member* member = roster_.Find(id)) return member;
+  const Slot& slot = id.slot;
+  if (!wanted_.contains(slot.role) || slot.replica < 0 || slot.replica >= kMaxReplicas ||
+      slot.rank != 0) {
+    Dismiss(id, /*at_fault=*/true, "a job has no such place");
+  } else if (roster_.IsFenced(id)) {
+    Dismiss(id, /*at_fault=*/true, absl::StrCat("this process is no longer ", slot.Name()));
+  } else if (limits_.contains(slot.role) && slot.replica >= limits_[slot.role]) {
+    Dismiss(id, /*at_fault=*/false, "the job was scaled down");
+  } else {
+    if (const auto old = roster_.members().find(slot); old != roster_.members().end()) {
+      const ProcessId replaced = old->second.seat.id;
+      Dismiss(replaced, /*at_fault=*/true, absl::StrCat("another process is now ", slot.Name()));
+      Drop(replaced, "was replaced");
+    }
+    if (!state_.has_spaces() && report.has_spaces()) *state_.mutable_spaces() = report.spaces();
+    if (stage_ == Stage::kRunning) Emit(Notice{slot.Name() + " joined"});
+    unresponsive_.erase(slot);
+    needs_epoch_ = true;
+    return &roster_.Add(id, report, now_);
+  }
+  return nullptr;
+}
+
+void Machine::OnLearnerReport(Member& member, const wire::Report& report) {
+  const ProcessId& id = member.seat.id;
+  // When a learner dies its peers notice as well, and the one new group serves for all of it.
+  if (!report.group_error().empty() && !needs_group_ && state_.phase() != wire::STOPPING) {
+    needs_group_ = needs_epoch_ = true;
+    next_epoch_at_ = now_ + std::min(timing_.heartbeat_period, failed_groups_ * 2 * kTickPeriod);
+    if (++failed_groups_ > 1) Emit(Notice{absl::StrCat(id.slot.Name(), ": ", report.group_error())});
+    if (failed_groups_ > 2 && layout_.learners.size() > 1) {
+      std::vector<ProcessId> learners;
+      for (const Seat& seat : layout_.learners) learners.insert(learners.begin(), seat.id);
+      Bench(learners);
+    }
+  }
+  if (layout_.Leads(id) && report.has_group_start()) {
+    const int64_t start = report.group_start().version();
+    if (std::exchange(recorded_group_, layout_.group) != layout_.group &&
+        start < recorded_iteration_) {
+      Emit(Notice{absl::StrCat("Training goes back to iteration ", start)});
+      Emit(RewindMetrics{start});
+      recorded_iteration_ = start;
+    }
+    AppendMetrics fresh;
+    for (const wire::Record& record : report.records()) {
+      if (record.iteration() <= recorded_iteration_) continue;
+      recorded_iteration_ = record.iteration();
+      fresh.records.push_back(record);
+      if (!record.warning().empty() && record.warning() != last_warning_) {
+        last_warning_ = record.warning();
+        Emit(Notice{absl::StrCat("Iteration ", record.iteration(), ": ", record.warning())});
+      }
+    }
+    if (!fresh.records.empty()) {
+      Emit(std::move(fresh));
+      Advanced();
+    }
+  }
+  if (report.has_shard()) OnShard(member, report.shard());
+}
+
+void Machine::OnShard(Member& member, const wire::Shard& shard) {
+  if (shard.serial() <= std::max(member.settled_shard, member.committing_shard)) return;
+  const Commit commit{member.seat.id, shard};
+  const Stamp stamp = FromWire(shard.stamp());
+  if (!shard.error().empty()) return Settle(commit, absl::DataLossError(shard.error()));
+  if (shard.file().empty() || stamp < committing_) return Settle(commit, absl::OkStatus());
+  member.committing_shard = shard.serial();
+  committing_ = stamp;
+  Emit(commit);
+}
+
+void Machine::On(const Committed& committed) {
+  if (committed.status.ok()) checkpoint_ = FromWire(committed.commit.shard.stamp());
+  Settle(committed.commit, committed.status);
+  if (const Member* member = roster_.Find(committed.commit.writer)) Answer(*member, layout_.epoch);
+}
+
+void Machine::Settle(const Commit& commit, const absl::Status& status) {
+  const wire::Shard& shard = commit.shard;
+  if (Member* member = roster_.Find(commit.writer)) member->settled_shard = shard.serial();
+  if (stage_ != Stage::kRunning) return;
+  const std::string problem =
+      absl::StrCat("no checkpoint of iteration ", shard.stamp().version(), ": ", status.message());
+  if (!shard.last()) {
+    if (!status.ok()) Emit(Notice{"There is " + problem});
+  } else if (!status.ok()) {
+    if (state_.failure().empty()) state_.set_failure("there is " + problem);
+    End(/*complete=*/false);
+  } else if (state_.phase() == wire::STOPPING) {
+    End(/*complete=*/false);
+  } else if (shard.stamp().epoch() == layout_.group && state_.phase() == wire::TRAINING) {
+    // A shard from an earlier group may not hold the weights that this one will end with.
+    EnterPhase(wire::EVALUATING);
+  }
+}
+
+void Machine::Answer(const Member& member, int64_t its_epoch) {
+  const ProcessId& id = member.seat.id;
+  const auto envelope = NewEnvelope(kController, layout_.epoch);
+  if (its_epoch < layout_.epoch && layout_.Contains(id)) {
+    *envelope->mutable_plan() = layout_.PlanFor(id);
+  } else {
+    wire::Ack& ack = *envelope->mutable_ack();
+    if (recorded_group_ == layout_.group) ack.set_recorded_iteration(recorded_iteration_);
+    ack.set_settled_shard(member.settled_shard);
+  }
+  Emit(Send{id, envelope});
+}
+
+// ---- Membership ----
+
+void Machine::On(const LinkClosed& closed) {
+  if (roster_.Find(closed.peer) != nullptr) Drop(closed.peer, "is gone");
+}
+
+void Machine::On(const ScaleRequested& request) {
+  wanted_[request.role] = limits_[request.role] = request.replicas;
+  std::vector<ProcessId> surplus;
+  for (const auto& [slot, member] : roster_.members()) {
+    if (slot.role == request.role && slot.replica >= request.replicas) {
+      surplus.push_back(member.seat.id);
+    }
+  }
+  for (const ProcessId& id : surplus) {
+    Dismiss(id, /*at_fault=*/false, "the job was scaled down");
+    Drop(id, "left");
+  }
+}
+
+void Machine::On(const Tick& /*tick*/) {
+  for (const ProcessId& id : roster_.Silent(now_)) {
+    unresponsive_[id.slot] = roster_.Find(id)->Status();
+    Emit(Disconnect{id});
+    Drop(id, absl::StrCat("was silent for ", absl::FormatDuration(timing_.heartbeat_timeout),
+                          " (faults.heartbeat_timeout_seconds)"));
+  }
+  if (stage_ <= Stage::kRunning && state_.phase() != wire::STOPPING) Watch();
+}
+
+// Finds the stalls that no single replica shows.
+void Machine::Watch() {
+  if (now_ - last_work_ > timing_.stall_timeout ||
+      (epochs_since_advance_ > kFruitlessEpochs && now_ - last_advance_ > timing_.stall_timeout)) {
+    return On(StopRequested{absl::StrCat("nothing advanced for ",
+                                         absl::FormatDuration(timing_.stall_timeout),
+                                         " (faults.stall_timeout_seconds); the job waited for ",
+                                         DescribeHoldup())});
+  }
+  if (stage_ != Stage::kRunning || needs_epoch_) return;
+  const auto seated = [&](wire::Role role) { return roster_.Seats(role, now_); };
+  if (benchings_ > 0 && !(SameProcesses(seated(wire::POLICY), layout_.learners) &&
+                          SameProcesses(seated(wire::ROLLOUT), layout_.rollouts))) {
+    needs_epoch_ = true;  // A spell on the bench has ended.
+  } else if (now_ - std::max(last_work_, last_untangling_) > 3 * timing_.heartbeat_timeout &&
+             !layout_.learners.empty() && !layout_.rollouts.empty() && roster_.AllWait(now_)) {
+    Emit(Notice{"The replicas are waiting for each other: " + DescribeHoldup()});
+    last_untangling_ = now_;
+    needs_epoch_ = needs_group_ = true;
+    Bench(roster_.Suspects(layout_));
+  }
+}
+
+// Which end of a dead link is at fault cannot be seen from here, so they sit out in turn.
+void Machine::Bench(const std::vector<ProcessId>& suspects) {
+  if (suspects.empty()) return;
+  Member* member = roster_.Find(suspects[benchings_++ % std::ssize(suspects)]);
+  if (member == nullptr) return;
+  const absl::Duration spell = 30 * timing_.heartbeat_timeout;
+  member->benched_until = now_ + spell;
+  Emit(Notice{absl::StrCat(member->seat.id.slot.Name(), " may be cut off, and sits out for ",
+                           absl::FormatDuration(spell))});
+}
+
+void Machine::Drop(const ProcessId& id, std::string_view why) {
+  roster_.Remove(id.slot);
+  needs_epoch_ = true;
+  if (stage_ <= Stage::kRunning && state_.phase() != wire::STOPPING) {
+    Emit(Notice{absl::StrCat(id.slot.Name(), " ", why)});
+  }
+}
+
+void Machine::Dismiss(const ProcessId& id, bool at_fault, std::string_view reason) {
+  const auto envelope = NewEnvelope(kController, layout_.epoch);
+  envelope->mutable_dismiss()->set_at_fault(at_fault);
+  envelope->mutable_dismiss()->set_reason(reason);
+  Emit(Send{id, envelope});
+}
+
+// ---- Epochs and phases ----
+
+void Machine::On(const Persisted& persisted) {
+  const wire::Phase phase = *std::exchange(persisting_, std::nullopt);
+  if (stage_ != Stage::kRunning) return;
+  if (!persisted.status.ok()) {
+    const std::string problem = absl::StrCat("cannot open an epoch: ", persisted.status.message());
+    if (std::exchange(last_warning_, problem) != problem) Emit(Notice{problem});
+    next_epoch_at_ = now_ + timing_.heartbeat_period;
+    if (state_.phase() != wire::STOPPING) return;
+    if (state_.failure().empty()) state_.set_failure(problem);
+    return End(/*complete=*/false);
+  }
+  // The members are those of now, since only the number and the phase must outlast a restart.
+  if (phase == state_.phase()) Announce();
+}
+
+void Machine::Announce() {
+  std::vector<Seat> learners = roster_.Seats(wire::POLICY, now_);
+  layout_.epoch = state_.epoch();
+  if (needs_group_ || !SameProcesses(learners, layout_.learners)) {
+    layout_.group = layout_.epoch;
+    layout_.checkpoint = checkpoint_;
+  }
+  layout_.phase = state_.phase();
+  layout_.spaces = state_.spaces();
+  layout_.learners = std::move(learners);
+  layout_.rollouts = roster_.Seats(wire::ROLLOUT, now_);
+  needs_epoch_ = needs_group_ = false;
+  last_untangling_ = now_;
+  ++epochs_since_advance_;
+  for (const auto& [slot, member] : roster_.members()) Answer(member, /*its_epoch=*/0);
+}
+
+void Machine::On(const StopRequested& request) {
+  if (stage_ > Stage::kRunning) return;
+  if (state_.failure().empty()) state_.set_failure(request.failure);
+  if (state_.phase() == wire::STOPPING) return;
+  // In evaluation the last checkpoint is written, and before the first epoch there is none to write.
+  if (state_.phase() == wire::EVALUATING || (stage_ == Stage::kGathering && !restarted_)) {
+    return End(/*complete=*/false);
+  }
+  EnterPhase(wire::STOPPING);
+  if (stage_ == Stage::kRunning) deadline_ = now_ + timing_.stop_timeout();
+}
+
+void Machine::EnterPhase(wire::Phase phase) {
+  state_.set_phase(phase);
+  needs_epoch_ = true;
+  next_epoch_at_ = now_;
+  Advanced();
+}
+
+void Machine::End(bool complete) {
+  stage_ = Stage::kFinishing;
+  RunSummary summary;
+  summary.error = state_.failure();
+  summary.status = complete ? "succeeded" : "stopped";
+  if (!summary.error.empty()) {
+    summary.status = "failed";
+    outcome_ = absl::AbortedError(summary.error);
+  }
+  if (complete && layout_.episodes > 0) summary.eval = scoreboard_.Result();
+  Emit(Finish{std::move(summary)});
+}
+
+void Machine::On(const Finished& finished) {
+  outcome_.Update(finished.status);
+  stage_ = Stage::kDismissing;
+  deadline_ = now_ + kDismissalTimeout;
+  for (const auto& [slot, member] : roster_.members()) {
+    Dismiss(member.seat.id, /*at_fault=*/false, "the job has ended");
+  }
+}
+
+void Machine::Advanced() {
+  last_work_ = last_advance_ = now_;
+  epochs_since_advance_ = failed_groups_ = 0;
+}
+
+// ---- Status ----
+
+RunStatus Machine::Status() const {
+  RunStatus status;
+  status.state = stage_ == Stage::kGathering ? "starting" : "running";
+  if (state_.phase() == wire::EVALUATING) status.state = "evaluating";
+  if (state_.phase() == wire::STOPPING) status.state = "stopping";
+  status.iteration = recorded_iteration_;
+  status.env_steps = recorded_iteration_ * batch_size_;
+  status.total_env_steps = final_version_ * batch_size_;
+  status.policy_replicas = wanted_.at(wire::POLICY);
+  status.rollout_replicas = wanted_.at(wire::ROLLOUT);
+  if (stage_ == Stage::kGathering || now_ - last_advance_ > kHoldupAfter) {
+    Holdup holdup = FindHoldup();
+    status.waiting_for = std::move(holdup.names);
+    if (!status.waiting_for.empty()) status.waiting_reason = std::move(holdup.reason);
+  }
+  for (const auto& [slot, member] : roster_.members()) status.processes.push_back(member.Status());
+  for (const auto& [slot, process] : unresponsive_) status.unresponsive.push_back(process);
+  return status;
+}
+
+std::vector<Slot> Machine::Missing() const {
+  std::vector<Slot> missing;
+  for (const auto& [role, wanted] : wanted_) {
+    const std::vector<Slot> absent = roster_.Missing(role, wanted);
+    // Once the job runs, it waits only for a role that has nobody.
+    if (stage_ == Stage::kGathering || roster_.Seats(role, now_).empty()) {
+      missing.insert(missing.end(), absent.begin(), absent.end());
+    }
+  }
+  return missing;
+}
+
+Holdup Machine::FindHoldup() const {
+  Holdup holdup{{}, "not attached"};
+  for (const Slot& slot : Missing()) holdup.names.push_back(slot.Name());
+  return holdup.names.empty() && stage_ == Stage::kRunning ? roster_.FindHoldup(now_) : holdup;
+}
+
+std::string Machine::DescribeHoldup() const {
+  const Holdup holdup = FindHoldup();
+  return absl::StrCat(absl::StrJoin(holdup.names, ", "), " (", holdup.reason, ")");
+}
+
+}  // namespace troupe::controller

@@ -1,0 +1,161 @@
+#include "controller/roster.h"
+
+#include <algorithm>
+
+namespace troupe::controller {
+namespace {
+
+wire::Role Other(wire::Role role) { return role == wire::POLICY ? wire::ROLLOUT : wire::POLICY; }
+
+std::string ActivityName(wire::Report::Activity activity) {
+  switch (activity) {
+    case wire::Report::WORKING:
+      return "working";
+    case wire::Report::IN_COLLECTIVE:
+      return "in a collective";
+    case wire::Report::WAITING:
+      return "waiting";
+    case wire::Report::SAVING:
+      return "saving";
+    default:
+      return "idle";
+  }
+}
+
+}  // namespace
+
+ProcessStatus Member::Status() const {
+  return {seat.id.slot, seat.host, pid, ActivityName(activity)};
+}
+
+Roster::Roster(const Timing& timing, const wire::ControllerState& stored) : timing_(timing) {
+  for (const wire::Process& fence : stored.fences()) {
+    fences_[FromWire(fence).slot] = fence.incarnation();
+  }
+}
+
+Member* Roster::Find(const ProcessId& id) {
+  const auto found = members_.find(id.slot);
+  return found != members_.end() && found->second.seat.id == id ? &found->second : nullptr;
+}
+
+bool Roster::IsFenced(const ProcessId& id) const {
+  const auto found = fences_.find(id.slot);
+  return found != fences_.end() && id.incarnation < found->second;
+}
+
+void Roster::StoreFences(wire::ControllerState& stored) const {
+  stored.clear_fences();
+  for (const auto& [slot, lowest] : fences_) ToWire(ProcessId{slot, lowest}, stored.add_fences());
+}
+
+Member& Roster::Add(const ProcessId& id, const wire::Report& report, absl::Time now) {
+  fences_[id.slot] = id.incarnation;
+  Member& member = members_[id.slot];
+  member.seat = {id, std::string(report.host()), std::string(report.feed_address()),
+                 std::string(report.ring_address())};
+  member.pid = report.pid();
+  member.heard = member.excused = now;
+  return member;
+}
+
+bool Roster::Hear(Member& member, const wire::Report& report, absl::Time now) {
+  const bool progressed = std::exchange(member.progress, report.progress()) != report.progress();
+  const bool was_busy = member.busy();
+  member.activity = report.activity();
+  member.waiting_for.assign(report.waiting_for().begin(), report.waiting_for().end());
+  member.heard = now;
+  if (progressed || !was_busy || !member.busy()) member.excused = now;
+  return progressed;
+}
+
+// Only the member's own word counts, so that silence is never mistaken for being stuck.
+bool Roster::IsStuck(const Member& member) const {
+  return member.heard - member.excused > timing_.progress_timeout;
+}
+
+std::vector<ProcessId> Roster::Silent(absl::Time now) const {
+  std::vector<ProcessId> silent;
+  for (const auto& [slot, member] : members_) {
+    if (now - member.heard > timing_.heartbeat_timeout) silent.push_back(member.seat.id);
+  }
+  return silent;
+}
+
+std::vector<Seat> Roster::Seats(wire::Role role, absl::Time now) const {
+  std::vector<Seat> seats;
+  std::vector<Seat> benched;
+  for (const auto& [slot, member] : members_) {
+    if (slot.role == role) (now < member.benched_until ? benched : seats).push_back(member.seat);
+  }
+  return seats.empty() ? benched : seats;
+}
+
+std::vector<Slot> Roster::Missing(wire::Role role, int wanted) const {
+  std::vector<Slot> missing;
+  for (int replica = 0; replica < wanted; ++replica) {
+    if (!members_.contains({role, replica})) missing.push_back({role, replica});
+  }
+  return missing;
+}
+
+bool Roster::AllWait(absl::Time now) const {
+  return std::ranges::none_of(
+      members_, [&](const auto& entry) { return entry.second.busy() || IsLate(entry.second, now); });
+}
+
+std::vector<ProcessId> Roster::Suspects(const Layout& layout) const {
+  // In training the learners wait for fragments; in evaluation the rollouts wait for weights.
+  const wire::Role waiter = layout.phase == wire::EVALUATING ? wire::ROLLOUT : wire::POLICY;
+  const std::set<Slot> awaited = Awaited(waiter);
+  std::vector<ProcessId> suspects;
+  for (const std::vector<Seat>* seats : {&layout.rollouts, &layout.learners}) {
+    for (const Seat& seat : *seats) {
+      const auto member = members_.find(seat.id.slot);
+      if (seats->size() == 1 || member == members_.end()) continue;
+      const bool waits = seat.id.slot.role == waiter && !member->second.waiting_for.empty();
+      if (waits || awaited.contains(seat.id.slot)) suspects.push_back(seat.id);
+    }
+  }
+  return suspects;
+}
+
+Holdup Roster::FindHoldup(absl::Time now) const {
+  Holdup holdup;
+  const auto blame = [&](std::string_view reason, auto condition) {
+    if (!holdup.names.empty()) return;
+    holdup.reason = reason;
+    for (const auto& [slot, member] : members_) {
+      if (condition(slot, member)) holdup.names.push_back(slot.Name());
+    }
+  };
+  const auto doing = [](wire::Report::Activity activity) {
+    return [=](const Slot&, const Member& member) { return member.activity == activity; };
+  };
+  const std::set<Slot> awaited = Awaited(wire::POLICY);
+  blame("silent", [&](const Slot&, const Member& member) { return IsLate(member, now); });
+  blame("busy", doing(wire::Report::WORKING));
+  blame("writing a checkpoint", doing(wire::Report::SAVING));
+  blame("no trajectories have come",
+        [&](const Slot& slot, const Member&) { return awaited.contains(slot); });
+  blame("in a collective", doing(wire::Report::IN_COLLECTIVE));
+  blame("no weights have come", [](const Slot& slot, const Member&) {
+    return slot.role == wire::POLICY;
+  });
+  return holdup;
+}
+
+bool Roster::IsLate(const Member& member, absl::Time now) const {
+  return now - member.heard > 2 * timing_.heartbeat_period + 2 * kTickPeriod;
+}
+
+std::set<Slot> Roster::Awaited(wire::Role by) const {
+  std::set<Slot> awaited;
+  for (const auto& [slot, member] : members_) {
+    if (slot.role != by) continue;
+    for (const int replica : member.waiting_for) awaited.insert({Other(by), replica});
+  }
+  return awaited;
+}
+
+}  // namespace troupe::controller

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "controller/layout.h"
+#include "runtime/protocol/timing.h"
+#include "runtime/store/run_status.h"
+
+namespace troupe::controller {
+
+struct Member {
+  Seat seat;
+  int64_t pid = 0;
+  wire::Report::Activity activity = wire::Report::IDLE;
+  std::vector<int> waiting_for;
+  int64_t progress = -1;
+  absl::Time heard;
+  // When it last progressed, or was not expected to.
+  absl::Time excused;
+  // Until then it is left out of the layout, as the likely end of a link that does not work.
+  absl::Time benched_until = absl::InfinitePast();
+
+  int64_t committing_shard = 0;
+  int64_t settled_shard = 0;
+
+  bool busy() const { return activity == wire::Report::WORKING || activity == wire::Report::SAVING; }
+  ProcessStatus Status() const;
+};
+
+struct Holdup {
+  std::vector<std::string> names;
+  std::string reason;
+};
+
+// The replicas that are attached, and what their Reports say of their health.
+class Roster {
+ public:
+  Roster(const Timing& timing, const wire::ControllerState& stored);
+
+  const std::map<Slot, Member>& members() const { return members_; }
+  Member* Find(const ProcessId& id);
+  bool IsFenced(const ProcessId& id) const;
+  void StoreFences(wire::ControllerState& stored) const;
+
+  // The slot must be empty.
+  Member& Add(const ProcessId& id, const wire::Report& report, absl::Time now);
+  void Remove(const Slot& slot) { members_.erase(slot); }
+  // Keeps this incarnation, and all before it, from joining again.
+  void Fence(const ProcessId& id) { fences_[id.slot] = id.incarnation + 1; }
+
+  // Returns whether the member has progressed.
+  static bool Hear(Member& member, const wire::Report& report, absl::Time now);
+  bool IsStuck(const Member& member) const;
+  std::vector<ProcessId> Silent(absl::Time now) const;
+
+  // Those that belong in a layout now.
+  std::vector<Seat> Seats(wire::Role role, absl::Time now) const;
+  std::vector<Slot> Missing(wire::Role role, int wanted) const;
+
+  // True when all are heard and none is busy: they can only be waiting for each other.
+  bool AllWait(absl::Time now) const;
+  // The ends of the links on which they wait, each of which has others in its role to stand in.
+  std::vector<ProcessId> Suspects(const Layout& layout) const;
+  Holdup FindHoldup(absl::Time now) const;
+
+ private:
+  bool IsLate(const Member& member, absl::Time now) const;
+  std::set<Slot> Awaited(wire::Role by) const;
+
+  const Timing timing_;
+  std::map<Slot, Member> members_;
+  std::map<Slot, int64_t> fences_;
+};
+
+}  // namespace troupe::controller

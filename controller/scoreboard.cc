@@ -1,0 +1,36 @@
+#include "controller/scoreboard.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace troupe::controller {
+
+void Scoreboard::Add(const wire::Scores& scores) {
+  const Range episodes = FromWire(scores.episodes());
+  if (Intersect(episodes, {0, std::ssize(returns_)}) != episodes ||
+      scores.returns_size() != episodes.size() || scores.lengths_size() != episodes.size()) {
+    return;
+  }
+  for (int i = 0; i < episodes.size(); ++i) {
+    if (lengths_[episodes.begin + i] > 0 || scores.lengths(i) <= 0) continue;
+    returns_[episodes.begin + i] = scores.returns(i);
+    lengths_[episodes.begin + i] = scores.lengths(i);
+    --missing_;
+  }
+}
+
+Evaluation Scoreboard::Result() const {
+  const auto count = static_cast<double>(returns_.size());
+  const double mean = std::accumulate(returns_.begin(), returns_.end(), 0.0) / count;
+  double squares = 0;
+  for (const double value : returns_) squares += (value - mean) * (value - mean);
+  return {.episodes = std::ssize(returns_),
+          .mean_return = mean,
+          .std_return = std::sqrt(squares / count),
+          .min_return = std::ranges::min(returns_),
+          .max_return = std::ranges::max(returns_),
+          .mean_length = std::accumulate(lengths_.begin(), lengths_.end(), 0.0) / count};
+}
+
+}  // namespace troupe::controller

@@ -1,0 +1,211 @@
+#include "controller/server.h"
+
+#include <csignal>
+#include <deque>
+#include <limits>
+
+#include "absl/log/log.h"
+#include "absl/strings/numbers.h"
+#include "controller/controller_machine.h"
+#include "runtime/config/budget.h"
+#include "runtime/config/config.h"
+#include "runtime/metrics/metrics_log.h"
+#include "runtime/metrics/record.h"
+#include "runtime/process/exit.h"
+#include "runtime/rpc/switchboard.h"
+#include "runtime/store/checkpoint.h"
+#include "runtime/store/run_files.h"
+
+namespace troupe::controller {
+namespace {
+
+constexpr absl::Duration kStatusPeriod = absl::Milliseconds(200);
+constexpr size_t kNoticesInStatus = 32;
+
+class Server {
+ public:
+  Server(const Config& config, Store& store, const FileLock& lock)
+      : config_(config), store_(store), lock_(lock), metrics_(store, BatchSize(config)) {}
+
+  absl::Status Run(const std::string& host) {
+    TROUPE_ASSIGN_OR_RETURN(const Recovered recovered, Recover());
+    machine_.emplace(config_, recovered);
+    TransportOptions options;
+    TROUPE_ASSIGN_OR_RETURN(options.credentials, run_files::ReadCredentials(store_));
+    switchboard_.emplace(
+        loop_, std::move(options),
+        Switchboard::Handlers{
+            .on_message = [this](const Received& received) { Handle(received); },
+            .on_closed = [this](const LinkClosed& closed, const auto&) { Handle(closed); }});
+    TROUPE_ASSIGN_OR_RETURN(const std::string address, switchboard_->Listen(host));
+    loop_.OnSignals({SIGINT, SIGTERM}, [this](int) { Handle(StopRequested{}); });
+    TROUPE_RETURN_IF_ERROR(
+        store_.Write(run_files::kControllerAddress, address, Store::Durability::kSurvivesKill));
+    LOG(INFO) << "Listening on " << address;
+    const auto look_around = [this] {
+      ReadRequests();
+      WriteStatus();
+    };
+    look_around();
+    loop_.Every(kTickPeriod, [this] { Handle(Tick{}); });
+    loop_.Every(kStatusPeriod, look_around);
+    loop_.Run();
+    return exit_status_;
+  }
+
+ private:
+  absl::StatusOr<Recovered> Recover() {
+    Recovered recovered;
+    const absl::StatusOr<std::string> state = store_.Read(run_files::kControllerState);
+    if (!absl::IsNotFound(state.status())) {
+      TROUPE_RETURN_IF_ERROR(state.status());
+      if (!recovered.state.ParseFromString(*state)) {
+        return absl::DataLossError(store_.Describe(run_files::kControllerState) + " is damaged");
+      }
+    }
+    if (const std::vector<int64_t> saved = ListCheckpoints(store_); !saved.empty()) {
+      TROUPE_ASSIGN_OR_RETURN(const Manifest newest,
+                              ReadManifest(store_, CheckpointFolder(saved.back())));
+      recovered.checkpoint = FromWire(newest.shard.stamp());
+    }
+    TROUPE_ASSIGN_OR_RETURN(recovered.recorded_iteration,
+                            metrics_.Rewind(std::numeric_limits<int64_t>::max()));
+    return recovered;
+  }
+
+  void Handle(const Event& event) {
+    for (const Effect& effect : machine_->Handle(SteadyNow(), event)) {
+      std::visit([this](const auto& order) { Perform(order); }, effect);
+    }
+  }
+
+  void ReadRequests() {
+    if (const auto stop = store_.Read(run_files::kStop); stop.ok()) Handle(StopRequested{*stop});
+    for (const auto& [role, path] : {std::pair(wire::POLICY, run_files::kPolicyReplicas),
+                                     std::pair(wire::ROLLOUT, run_files::kRolloutReplicas)}) {
+      int replicas = 0;
+      if (absl::SimpleAtoi(store_.Read(path).value_or(""), &replicas) && replicas > 0) {
+        Handle(ScaleRequested{role, replicas});
+      }
+    }
+  }
+
+  void WriteStatus() {
+    lock_.Touch();
+    RunStatus status = machine_->Status();
+    status.processes.insert(status.processes.begin(), {{}, HostName(), getpid(), "serving"});
+    if (!final_state_.empty()) MarkEnded(final_state_, status);
+    status.mean_return = recent_return_;
+    if (iteration_seconds_ > 0) status.steps_per_second = BatchSize(config_) / iteration_seconds_;
+    status.notices.assign(notices_.begin(), notices_.end());
+    status.notice_count = notice_count_;
+    std::string json = ToJson(status);
+    if (json == written_status_) return;
+    if (Tolerate(store_.Write(run_files::kStatus, json, Store::Durability::kSurvivesKill))) {
+      written_status_ = std::move(json);
+    }
+  }
+
+  // A full disk costs metrics and status, not the job.
+  static bool Tolerate(const absl::Status& status) {
+    LOG_IF_EVERY_N_SEC(WARNING, !status.ok(), 10) << status.message();
+    return status.ok();
+  }
+
+  void Perform(const Send& send) { switchboard_->Perform(send); }
+  void Perform(const Disconnect& disconnect) { switchboard_->Perform(disconnect); }
+
+  void Perform(const Notice& notice) {
+    LOG(INFO) << notice.text;
+    notices_.push_back(notice.text);
+    if (notices_.size() > kNoticesInStatus) notices_.pop_front();
+    ++notice_count_;
+  }
+
+  void Perform(const Exit& exit) {
+    exit_status_ = exit.status;
+    loop_.Stop();
+  }
+
+  void Perform(const AppendMetrics& append) {
+    Tolerate(metrics_.Append(append.records));
+    double seconds = 0;
+    for (const wire::Record& record : append.records) {
+      for (const wire::Record::Metric& metric : record.metrics()) {
+        if (metric.name() == kRecentReturnMetric) recent_return_ = metric.value();
+        if (metric.name() == kIterationSecondsMetric) seconds += metric.value();
+      }
+    }
+    iteration_seconds_ = seconds / std::ssize(append.records);
+  }
+
+  void Perform(const RewindMetrics& rewind) { Tolerate(metrics_.Rewind(rewind.iteration).status()); }
+
+  void Perform(const Persist& persist) {
+    LOG(INFO) << "Opening epoch " << persist.state.epoch() << ", "
+              << wire::Phase_Name(persist.state.phase());
+    InStorage([this, persist] {
+      return Persisted{store_.Write(run_files::kControllerState, persist.state.SerializeAsString(),
+                                    Store::Durability::kSurvivesPowerLoss)};
+    });
+  }
+
+  void Perform(const Commit& commit) {
+    InStorage([this, commit] {
+      const int64_t version = commit.shard.stamp().version();
+      const absl::Status status =
+          CommitCheckpoint(store_, {commit.shard, version * BatchSize(config_), ToToml(config_)});
+      if (status.ok()) {
+        Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last()));
+        // With every checkpoint kept, sweeping each time would cost more and more.
+        if (config_.checkpoint().keep_last() > 0) Tolerate(SweepCheckpoints(store_, version));
+      }
+      return Committed{commit, status};
+    });
+  }
+
+  void Perform(const Finish& finish) {
+    final_state_ = finish.summary.status;
+    WriteStatus();
+    LOG(INFO) << "The job has " << finish.summary.status;
+    if (finish.summary.eval) {
+      wire::Record record;
+      record.set_iteration(FinalVersion(config_));
+      AddMetric(record, "eval/mean_return", finish.summary.eval->mean_return);
+      Tolerate(metrics_.AppendEvents(std::span(&record, 1)));
+    }
+    InStorage([this, finish] { return Finished{EndJob(store_, finish.summary)}; });
+  }
+
+  template <typename Job>
+  void InStorage(Job job) {
+    storage_.Post([this, job] { loop_.Post([this, event = job()] { Handle(event); }); });
+  }
+
+  const Config& config_;
+  Store& store_;
+  const FileLock& lock_;
+  MetricsLog metrics_;
+  EventLoop loop_;
+  Worker storage_;
+  std::optional<Machine> machine_;
+  std::optional<Switchboard> switchboard_;
+  absl::Status exit_status_;
+
+  // For status.json.
+  std::string final_state_;
+  std::optional<double> recent_return_;
+  double iteration_seconds_ = 0;
+  std::deque<std::string> notices_;
+  int64_t notice_count_ = 0;
+  std::string written_status_;
+};
+
+}  // namespace
+
+void RunServer(const Config& config, Store& store, const FileLock& lock, const std::string& host) {
+  Server server(config, store, lock);
+  ExitProcess(server.Run(host));
+}
+
+}  // namespace troupe::controller

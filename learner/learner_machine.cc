@@ -1,0 +1,280 @@
+#include "learner/learner_machine.h"
+
+#include <algorithm>
+
+#include "runtime/config/budget.h"
+
+namespace troupe::learner {
+namespace {
+
+// The lead stops training rather than let more than this wait for the controller or the disk.
+constexpr size_t kMaxPendingRecords = 1024;
+constexpr size_t kMaxPendingShards = 2;
+// Quick iterations share one Report, to spare the controller's wake-ups.
+constexpr absl::Duration kRecordDelay = absl::Milliseconds(100);
+
+}  // namespace
+
+Machine::Machine(const Config& config, const ProcessId& self, wire::Report introduction)
+    : ReplicaMachine(config, self, std::move(introduction)),
+      num_envs_(config.env().num_envs()),
+      final_version_(FinalVersion(config)),
+      checkpoint_period_(config.checkpoint().every_iterations()),
+      inbox_(config.train().max_lag()) {}
+
+std::vector<Effect> Machine::Handle(absl::Time now, const Event& event) {
+  BeginEvent(now);
+  std::visit([this](const auto& happened) { On(happened); }, event);
+  Proceed();
+  return EndEvent();
+}
+
+// Takes whichever step the state now allows.
+void Machine::Proceed() {
+  if (leave_by_) {
+    if (shards_.empty() || now() >= *leave_by_) Emit(Exit{});
+    return;
+  }
+  if (state_ == State::kToConnect && !working_) {
+    const auto held = snapshot_ ? std::optional(snapshot_->stamp) : std::nullopt;
+    Begin(State::kConnecting, Connect{plan(), held});
+  }
+  const bool stopping = plan().phase() == wire::STOPPING;
+  if (stopping && synchronised()) Halt();
+  const bool complete = state_ == State::kCollecting && version() >= final_version_;
+  const bool done = stopping ? state_ == State::kHalted : complete;
+  if (done && leads() && plan().phase() != wire::EVALUATING && !saved_last_) {
+    saved_last_ = true;
+    SaveSnapshot(/*last=*/true);
+  }
+  if (state_ == State::kCollecting && !complete && !held_back()) {
+    if (auto batch = inbox_.Take(version())) Begin(State::kTraining, Train{*std::move(batch)});
+  }
+}
+
+void Machine::On(const Received& received) {
+  const wire::Envelope& envelope = *received.message;
+  const ProcessId from = FromWire(envelope.from());
+  if (from == kController) return OnControllerMessage(envelope);
+  if (envelope.has_subscribe()) return OnSubscribe(from, envelope);
+  if (envelope.has_fragment() && envelope.epoch() == epoch() && synchronised() &&
+      feeders_.contains(from)) {
+    // While this learner closes a batch, a quicker one may have published the next version.
+    inbox_.Offer(received.message, version() + (state_ == State::kTraining ? 1 : 0));
+  }
+}
+
+void Machine::On(const LinkClosed& closed) {
+  if (closed.peer == kController) return OnControllerClosed();
+  const auto found = subscribers_.find(closed.peer.slot);
+  if (found != subscribers_.end() && found->second.id == closed.peer) subscribers_.erase(found);
+}
+
+// A signal that is sent to every process at once must still leave a checkpoint.
+void Machine::On(const Interrupt& /*interrupt*/) {
+  if (leave_by_) return;
+  leave_by_ = now() + timing().heartbeat_timeout;
+  Halt();
+  if (leads() && snapshot_ != nullptr) SaveSnapshot(/*last=*/false);
+}
+
+void Machine::On(const Connected& connected) {
+  if (!FinishWork(State::kConnecting)) return;
+  std::optional<Stamp> checkpoint;
+  if (plan().has_checkpoint()) checkpoint = FromWire(plan().checkpoint());
+  const auto newest = std::ranges::max_element(connected.held);
+  if (newest->has_value() && *newest >= checkpoint) {
+    const auto root = static_cast<int>(newest - connected.held.begin());
+    Begin(State::kRestoring, Restore{root, snapshot_, std::nullopt});
+  } else {
+    Begin(State::kRestoring, Restore{0, nullptr, checkpoint});
+  }
+}
+
+void Machine::On(const Restored& restored) {
+  if (!FinishWork(State::kRestoring)) return;
+  state_ = State::kCollecting;
+  snapshot_ = restored.snapshot;
+  group_start_ = snapshot_->stamp;
+  std::erase_if(records_, [&](const wire::Record& r) { return r.iteration() > version(); });
+  ServeAll();
+  ReportNow();
+}
+
+void Machine::On(const Trained& trained) {
+  if (!FinishWork(State::kTraining)) return;
+  state_ = State::kCollecting;
+  snapshot_ = trained.snapshot;
+  const auto envelope = NewMessage();
+  *envelope->mutable_weights() = *snapshot_->weights.back();
+  for (const auto& [slot, subscriber] : subscribers_) {
+    const bool current = subscriber.started && subscriber.epoch == epoch();
+    if (current && subscriber.request.wants_weights()) Emit(Send{subscriber.id, envelope});
+  }
+  // Every learner keeps the records, so that they outlive the lead.
+  records_.push_back(trained.record);
+  if (records_.size() > kMaxPendingRecords) records_.pop_front();
+  if (!leads()) return;
+  ReportWithin(kRecordDelay);
+  if (checkpoint_period_ > 0 && version() % checkpoint_period_ == 0 && version() < final_version_) {
+    SaveSnapshot(/*last=*/false);
+  }
+}
+
+void Machine::On(const WorkFailed& failed) {
+  working_ = false;
+  if (state_ == State::kToConnect || state_ == State::kHalted) return;
+  Halt();
+  if (!absl::IsUnavailable(failed.status)) return Fail(failed.status);
+  group_error_ = std::string(failed.status.message());
+  ReportNow();
+}
+
+void Machine::On(const Saved& saved) {
+  const auto pending = std::ranges::find(shards_, saved.shard.serial(), &PendingShard::serial);
+  if (pending == shards_.end()) return;
+  pending->written = saved.shard;
+  pending->written->set_last(pending->last);
+  ReportNow();
+}
+
+void Machine::Adopt(const wire::Plan& next) {
+  if (next.group() != plan().group() && !leave_by_) {
+    Halt();
+    state_ = State::kToConnect;
+    group_error_.clear();
+    group_start_.reset();
+  }
+  if (next.group() != plan().group() || next.phase() != plan().phase()) {
+    saved_last_ = false;
+    // What was last in another group or phase may be so no longer.
+    for (PendingShard& shard : shards_) {
+      shard.last = false;
+      if (shard.written) shard.written->set_last(false);
+    }
+  }
+  std::map<ProcessId, Range> feeders;
+  std::vector<Range> parts;
+  for (const wire::Plan::Link& link : next.links()) {
+    parts.push_back(feeders[FromWire(link.process())] = FromWire(link.envs()));
+  }
+  for (const auto& [id, envs] : feeders_) {
+    if (feeders.contains(id)) continue;
+    Emit(Disconnect{id});
+    On(LinkClosed{id});
+  }
+  feeders_ = std::move(feeders);
+  inbox_.Expect(FromWire(next.envs()), std::move(parts));
+  ServeAll();
+  ReportNow();
+}
+
+void Machine::Acknowledge(const wire::Ack& ack) {
+  while (!records_.empty() && records_.front().iteration() <= ack.recorded_iteration()) {
+    records_.pop_front();
+  }
+  while (!shards_.empty() && shards_.front().serial <= ack.settled_shard()) {
+    shards_.pop_front();
+    if (!shards_.empty() && shards_.front().written) ReportNow();
+  }
+  if (leads() && group_start_ && !records_.empty()) ReportWithin(kRecordDelay);
+}
+
+void Machine::Describe(wire::Report& report) const {
+  report.set_group_error(group_error_);
+  if (group_start_) ToWire(*group_start_, report.mutable_group_start());
+  if (group_start_ && leads()) report.mutable_records()->Assign(records_.begin(), records_.end());
+  if (!shards_.empty() && shards_.front().written) {
+    *report.mutable_shard() = *shards_.front().written;
+  }
+  if (working_) {
+    report.set_activity(last_tick().in_collective ? wire::Report::IN_COLLECTIVE
+                                                  : wire::Report::WORKING);
+    return;
+  }
+  for (const auto& [id, envs] : feeders_) {
+    if (Starving(envs)) report.add_waiting_for(id.slot.replica);
+  }
+  if (!report.waiting_for().empty()) {
+    report.set_activity(wire::Report::WAITING);
+  } else if (!shards_.empty() && !shards_.front().written) {
+    report.set_activity(wire::Report::SAVING);
+  }
+}
+
+void Machine::Halt() {
+  if (state_ != State::kUnassigned && state_ != State::kHalted) Emit(Abort{});
+  state_ = State::kHalted;
+}
+
+void Machine::Begin(State state, Effect work) {
+  state_ = state;
+  working_ = true;
+  Emit(std::move(work));
+}
+
+bool Machine::FinishWork(State expected) {
+  working_ = false;
+  return state_ == expected;
+}
+
+void Machine::SaveSnapshot(bool last) {
+  shards_.push_back({++shard_serial_, last, std::nullopt});
+  if (snapshot_ != nullptr) return Emit(Save{shard_serial_, snapshot_});
+  Saved nothing;
+  nothing.shard.set_serial(shard_serial_);
+  On(nothing);
+}
+
+// A rollout may hear of an epoch before this learner does, so its request is kept until then.
+void Machine::OnSubscribe(const ProcessId& from, const wire::Envelope& envelope) {
+  Subscriber& subscriber = subscribers_[from.slot];
+  const wire::Subscribe& request = envelope.subscribe();
+  const auto known = std::pair(subscriber.id, subscriber.request.round());
+  const auto asked = std::pair(from, request.round());
+  if (asked < known) return;
+  subscriber = {from, envelope.epoch(), request, asked == known && subscriber.started};
+  Serve(subscriber);
+}
+
+void Machine::Serve(Subscriber& subscriber) {
+  const auto feeder = feeders_.find(subscriber.id);
+  if (!synchronised() || subscriber.epoch != epoch() || feeder == feeders_.end()) return;
+  const Range envs = feeder->second;
+  const wire::Subscribe& request = subscriber.request;
+  const auto envelope = NewMessage();
+  if (std::exchange(subscriber.started, true)) {
+    wire::Receipt& receipt = *envelope->mutable_receipt();
+    receipt.set_round(request.round());
+    receipt.set_next_batch(request.next_batch());
+    receipt.set_version(version());
+    receipt.set_starving(Starving(envs));
+  } else {
+    wire::Start& start = *envelope->mutable_start();
+    start.set_round(request.round());
+    start.set_version(version());
+    if (request.wants_weights()) {
+      for (const auto& weights : snapshot_->weights) *start.add_weights() = *weights;
+      const std::string_view all = snapshot_->env_state;
+      const int64_t bytes = std::ssize(all) / num_envs_;
+      const Range wanted = Intersect(FromWire(request.envs()), {0, num_envs_});
+      if (!wanted.empty()) start.set_env_state(all.substr(wanted.begin * bytes, wanted.size() * bytes));
+    }
+  }
+  Emit(Send{subscriber.id, envelope});
+}
+
+void Machine::ServeAll() {
+  for (auto& [slot, subscriber] : subscribers_) Serve(subscriber);
+}
+
+bool Machine::Starving(Range part) const {
+  return state_ == State::kCollecting && version() < final_version_ && !part.empty() &&
+         !inbox_.Has(version(), part);
+}
+
+bool Machine::held_back() const {
+  return shards_.size() >= kMaxPendingShards || (leads() && records_.size() >= kMaxPendingRecords);
+}
+
+}  // namespace troupe::learner

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "learner/inbox.h"
+#include "learner/snapshot.h"
+#include "runtime/protocol/replica_machine.h"
+
+namespace troupe::learner {
+
+// ---- Effects. Connect, Restore and Train run one at a time, and Abort fails the group's. ----
+
+// Forms the plan's ring, and exchanges the stamps of what its members hold.
+struct Connect {
+  wire::Plan plan;
+  std::optional<Stamp> held;
+};
+
+// Gives the whole ring the snapshot of rank `root`: the one that it holds, or else the newest
+// checkpoint, which must be no older than `checkpoint`, or else a new start.
+struct Restore {
+  int root;
+  SnapshotPtr held;
+  std::optional<Stamp> checkpoint;
+};
+
+struct Train {
+  std::vector<Message> fragments;
+};
+
+// Writes a shard, beside whatever else is running.
+struct Save {
+  int64_t serial;
+  SnapshotPtr snapshot;
+};
+
+// ---- Events ----
+
+struct Connected {
+  std::vector<std::optional<Stamp>> held;  // By rank.
+};
+
+struct Restored {
+  SnapshotPtr snapshot;
+};
+
+struct Trained {
+  SnapshotPtr snapshot;
+  wire::Record record;
+};
+
+// Unavailable means that the group failed, and a new one may not. Any other error ends the job.
+struct WorkFailed {
+  absl::Status status;
+};
+
+struct Saved {
+  wire::Shard shard;
+};
+
+using Event = std::variant<Received, LinkClosed, Tick, Interrupt, Connected, Restored, Trained,
+                           WorkFailed, Saved>;
+using Effect = std::variant<Send, Disconnect, Exit, Abort, Connect, Restore, Train, Save>;
+
+// A policy replica's protocol. It joins a group, restores the group's newest snapshot, and then
+// turns each complete batch into the next snapshot, whose weights it publishes. A batch that fails
+// changes nothing, since only a finished one replaces the snapshot.
+class Machine final : public ReplicaMachine<Effect> {
+ public:
+  Machine(const Config& config, const ProcessId& self, wire::Report introduction);
+
+  std::vector<Effect> Handle(absl::Time now, const Event& event);
+
+  int64_t queued_fragments() const { return inbox_.size(); }
+
+ private:
+  enum class State : uint8_t {
+    kUnassigned,
+    kToConnect,  // Once the work of the last group has ended.
+    kConnecting,
+    kRestoring,
+    kCollecting,
+    kTraining,
+    kHalted,  // Until a new group: this one failed, or the job or this process is stopping.
+  };
+
+  struct Subscriber {
+    ProcessId id;
+    int64_t epoch = 0;
+    wire::Subscribe request;
+    bool started = false;
+  };
+
+  struct PendingShard {
+    int64_t serial;
+    bool last;
+    std::optional<wire::Shard> written;
+  };
+
+  void On(const Received& received);
+  void On(const LinkClosed& closed);
+  void On(const Tick& tick) { OnTick(tick); }
+  void On(const Interrupt& interrupt);
+  void On(const Connected& connected);
+  void On(const Restored& restored);
+  void On(const Trained& trained);
+  void On(const WorkFailed& failed);
+  void On(const Saved& saved);
+
+  void Adopt(const wire::Plan& plan) override;
+  void Acknowledge(const wire::Ack& ack) override;
+  void Describe(wire::Report& report) const override;
+
+  void Proceed();
+  void Halt();
+  void Begin(State state, Effect work);
+  bool FinishWork(State expected);
+  void SaveSnapshot(bool last);
+
+  void OnSubscribe(const ProcessId& from, const wire::Envelope& envelope);
+  void Serve(Subscriber& subscriber);
+  void ServeAll();
+  bool Starving(Range part) const;
+
+  bool synchronised() const { return state_ == State::kCollecting || state_ == State::kTraining; }
+  bool leads() const { return plan().ring_rank() == 0; }
+  bool held_back() const;
+  int64_t version() const { return snapshot_->stamp.version; }
+
+  const int64_t num_envs_;
+  const int64_t final_version_;
+  const int64_t checkpoint_period_;
+
+  State state_ = State::kUnassigned;
+  bool working_ = false;
+  std::string group_error_;
+  std::optional<Stamp> group_start_;
+  SnapshotPtr snapshot_;
+  Inbox inbox_;
+  std::map<ProcessId, Range> feeders_;
+  std::map<Slot, Subscriber> subscribers_;
+
+  // Kept until the controller has them.
+  std::deque<wire::Record> records_;
+  std::deque<PendingShard> shards_;
+  int64_t shard_serial_ = 0;
+  bool saved_last_ = false;  // In this group and phase.
+
+  std::optional<absl::Time> leave_by_;
+};
+
+}  // namespace troupe::learner

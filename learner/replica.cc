@@ -1,0 +1,118 @@
+#include "learner/replica.h"
+
+#include "absl/log/log.h"
+#include "learner/learner_machine.h"
+#include "learner/trainer.h"
+#include "runtime/collective/ring.h"
+#include "runtime/process/exit.h"
+#include "runtime/store/checkpoint.h"
+
+namespace troupe::learner {
+namespace {
+
+class Replica {
+ public:
+  explicit Replica(const ReplicaContext& context)
+      : context_(context),
+        shell_(context, [this](const auto& event) { Deliver(event); }),
+        cores_(context.config.policy()),
+        trainer_(context.config, *context.store) {}
+
+  absl::Status Run(const std::string& host) {
+    wire::Report introduction = ReplicaContext::Introduction();
+    TROUPE_ASSIGN_OR_RETURN(*introduction.mutable_feed_address(),
+                            shell_.switchboard().Listen(host));
+    TROUPE_ASSIGN_OR_RETURN(listener_, RingListener::Open(host));
+    introduction.set_ring_address(listener_->address());
+    machine_.emplace(context_.config, context_.self, std::move(introduction));
+    return shell_.Run();
+  }
+
+ private:
+  void Deliver(const ReplicaShell::CommonEvent& event) {
+    std::visit([this](const auto& happened) { Handle(happened); }, event);
+  }
+
+  void Handle(const Event& event) {
+    for (const Effect& effect : machine_->Handle(SteadyNow(), event)) {
+      std::visit([this](const auto& order) { Perform(order); }, effect);
+    }
+  }
+
+  template <typename Common>
+  void Perform(const Common& effect) {
+    shell_.Perform(effect);
+  }
+
+  void Perform(const Abort& /*abort*/) {
+    if (ring_ != nullptr) ring_->Abort();
+  }
+
+  void Perform(const Connect& connect) {
+    const wire::Plan& plan = connect.plan;
+    LOG(INFO) << "Epoch " << plan.group() << ": rank " << plan.ring_rank() << " of "
+              << plan.ring_size() << ", with " << FromWire(plan.envs()).size() << " environments";
+    const Timing timing(context_.config.faults());
+    // The controller, which can tell who is stuck, gets the first say.
+    ring_ = listener_->NewRing({.group = plan.group(),
+                                .addresses = {plan.ring().begin(), plan.ring().end()},
+                                .rank = plan.ring_rank(),
+                                .token = context_.credentials.token,
+                                .connect_timeout = 2 * timing.heartbeat_timeout,
+                                .operation_timeout =
+                                    2 * std::max(timing.progress_timeout, timing.heartbeat_timeout),
+                                .pulse = &shell_.pulse()});
+    host_peers_ = plan.host_peers();
+    Work([this, connect, ring = ring_] { return trainer_.Run(connect, ring); });
+  }
+
+  void Perform(const Restore& restore) {
+    Work([this, restore] { return trainer_.Run(restore); });
+  }
+
+  void Perform(const Train& train) {
+    Work([this, train, peers = host_peers_] { return trainer_.Run(cores_.Share(peers), train); });
+  }
+
+  void Perform(const Save& save) {
+    storage_.Post([this, save] {
+      Saved saved{DescribeShard(*save.snapshot)};
+      saved.shard.set_serial(save.serial);
+      const absl::Status status = WriteShard(*context_.store, Flatten(*save.snapshot), saved.shard);
+      saved.shard.set_error(status.message());
+      shell_.loop().Post([this, saved] { Handle(saved); });
+    });
+  }
+
+  template <typename Job>
+  void Work(Job job) {
+    shell_.Compute(
+        [job = std::move(job)]() -> Event {
+          auto result = job();
+          if (result.ok()) return *std::move(result);
+          LOG(WARNING) << result.status().message();
+          return WorkFailed{result.status()};
+        },
+        [this](const Event& event) { Handle(event); });
+  }
+
+  const ReplicaContext& context_;
+  ReplicaShell shell_;
+  std::unique_ptr<RingListener> listener_;
+  std::optional<Machine> machine_;
+  std::shared_ptr<Collective> ring_;
+  int host_peers_ = 1;
+  Worker storage_;
+  // Used on the compute thread alone.
+  Cores cores_;
+  Trainer trainer_;
+};
+
+}  // namespace
+
+void RunReplica(const ReplicaContext& context, const std::string& host) {
+  Replica replica(context);
+  ExitProcess(replica.Run(host));
+}
+
+}  // namespace troupe::learner

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "models/network/network.h"
+#include "proto/config.pb.h"
+#include "runtime/base/random.h"
+#include "runtime/data/tensor.h"
+
+// What every user of an MLP needs, whichever back end computes it.
+namespace troupe {
+
+MlpSpec SpecOf(const ModelConfig& model, int64_t inputs, int64_t outputs);
+Backend BackendOf(const ModelConfig& model);
+
+// Orthogonal kernels, scaled by sqrt(2) in the hidden layers and by `output_gain` in the last, and
+// zero biases.
+void InitializeMlp(const MlpSpec& spec, double output_gain, Random random,
+                   std::span<float> parameters);
+
+// Names them NAME.LAYER.kernel and NAME.LAYER.bias.
+void AddMlpViews(const MlpSpec& spec, const std::string& name, float* parameters,
+                 TensorViews& views);
+
+}  // namespace troupe

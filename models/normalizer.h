@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "runtime/collective/collective.h"
+#include "runtime/data/tensor.h"
+#include "runtime/device/device.h"
+
+namespace troupe {
+
+// The running mean and variance of each column of a stream of rows, over the whole job. Until its
+// first update it has mean 0 and variance 1.
+class Normalizer {
+ public:
+  static constexpr float kClip = 10;
+
+  explicit Normalizer(int64_t width) : mean_(width, 0.0), variance_(width, 1.0) { Refresh(); }
+
+  // Pools every rank's rows into the statistics, which end the same on all ranks. A rank may have
+  // none. If any value is not finite, nothing changes and all ranks get OutOfRange.
+  absl::Status Update(std::span<const float> rows, Collective& collective);
+
+  // Standardises and clips.
+  void Apply(Device device, const float* rows, int64_t count, float* out) const;
+
+  double mean(int64_t column) const { return mean_[column]; }
+  double variance(int64_t column) const { return variance_[column]; }
+  float inverse_std(int64_t column) const { return scale_[column]; }
+
+  // Call Refresh after loading through the views.
+  void AddViews(const std::string& name, TensorViews& views);
+  void Refresh();
+
+ private:
+  double count_ = 0;
+  std::vector<double> mean_;
+  std::vector<double> variance_;
+  std::vector<float> shift_;
+  std::vector<float> scale_;
+};
+
+}  // namespace troupe

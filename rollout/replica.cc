@@ -1,0 +1,93 @@
+#include "rollout/replica.h"
+
+#include "absl/log/log.h"
+#include "rollout/actor.h"
+#include "rollout/rollout_machine.h"
+#include "runtime/process/exit.h"
+
+namespace troupe::rollout {
+namespace {
+
+wire::Report Introduction(const EnvironmentKind& kind) {
+  wire::Report report = ReplicaContext::Introduction();
+  *report.mutable_spaces() = kind.spaces;
+  return report;
+}
+
+class Replica {
+ public:
+  Replica(const ReplicaContext& context, const EnvironmentKind& kind)
+      : shell_(context, [this](const auto& event) { Deliver(event); }),
+        machine_(context.config, context.self, Introduction(kind)),
+        cores_(context.config.rollout()),
+        actor_(context.config, kind, shell_.pulse(), cancelled_) {}
+
+  absl::Status Run() { return shell_.Run(); }
+
+ private:
+  void Deliver(const ReplicaShell::CommonEvent& event) {
+    std::visit([this](const auto& happened) { Handle(happened); }, event);
+  }
+
+  void Handle(const Event& event) {
+    for (const Effect& effect : machine_.Handle(SteadyNow(), event)) {
+      std::visit([this](const auto& order) { Perform(order); }, effect);
+    }
+  }
+
+  template <typename Common>
+  void Perform(const Common& effect) {
+    shell_.Perform(effect);
+  }
+
+  void Perform(const Abort& /*abort*/) { cancelled_ = true; }
+
+  void Perform(const Collect& collect) {
+    if (collect.env_state) {
+      LOG(INFO) << "Epoch " << machine_.epoch() << ": stepping environments " << collect.envs.begin
+                << " to " << collect.envs.end - 1 << " from batch " << collect.batch;
+    }
+    Work(collect, [](std::vector<wire::Fragment> fragments) {
+      return Collected{std::make_shared<std::vector<wire::Fragment>>(std::move(fragments))};
+    });
+  }
+
+  void Perform(const Evaluate& evaluate) {
+    LOG(INFO) << "Evaluating " << evaluate.episodes.size() << " episodes";
+    Work(evaluate, [](wire::Scores scores) { return Evaluated{std::move(scores)}; });
+  }
+
+  template <typename Order, typename ToEvent>
+  void Work(const Order& order, ToEvent to_event) {
+    cancelled_ = false;
+    shell_.Compute(
+        [=, this]() -> Event {
+          auto result = actor_.Run(cores_.Share(order.host_peers), order);
+          if (result.ok()) return to_event(*std::move(result));
+          LOG_IF(ERROR, !absl::IsCancelled(result.status())) << result.status().message();
+          return WorkFailed{result.status()};
+        },
+        [this](const Event& event) { Handle(event); });
+  }
+
+  ReplicaShell shell_;
+  Machine machine_;
+  std::atomic<bool> cancelled_ = false;
+  // Used on the compute thread alone.
+  Cores cores_;
+  Actor actor_;
+};
+
+}  // namespace
+
+void RunReplica(const ReplicaContext& context) {
+  const EnvironmentKind* kind = FindEnvironment(context.config.env().id());
+  if (kind == nullptr) {
+    ExitProcess(absl::NotFoundError(
+        absl::StrCat("this build has no environment ", context.config.env().id())));
+  }
+  Replica replica(context, *kind);
+  ExitProcess(replica.Run());
+}
+
+}  // namespace troupe::rollout

@@ -1,0 +1,184 @@
+#include "rollout/rollout_machine.h"
+
+#include <algorithm>
+
+#include "runtime/config/budget.h"
+
+namespace troupe::rollout {
+
+Machine::Machine(const Config& config, const ProcessId& self, wire::Report introduction)
+    : ReplicaMachine(config, self, std::move(introduction)),
+      max_lag_(config.train().max_lag()),
+      reproducible_(config.train().reproducible()),
+      final_version_(FinalVersion(config)) {}
+
+std::vector<Effect> Machine::Handle(absl::Time now, const Event& event) {
+  BeginEvent(now);
+  std::visit([this](const auto& happened) { On(happened); }, event);
+  if (this->now() >= next_subscribe_) Subscribe();
+  if (work_ == Work::kNone && !failed()) StartWork();
+  return EndEvent();
+}
+
+void Machine::On(const Received& received) {
+  const wire::Envelope& envelope = *received.message;
+  const ProcessId from = FromWire(envelope.from());
+  if (from == kController) return OnControllerMessage(envelope);
+  const auto learner = std::ranges::find(learners_, from, &Learner::id);
+  if (learner == learners_.end() || envelope.epoch() != epoch()) return;
+  learner->heard = now();
+  if (envelope.has_start()) OnStart(*learner, received.message);
+  if (envelope.has_receipt()) OnReceipt(*learner, envelope.receipt());
+  if (envelope.has_weights() && learner->started && IsSource(*learner)) OnWeights(received.message);
+}
+
+void Machine::On(const LinkClosed& closed) {
+  if (closed.peer == kController) return OnControllerClosed();
+  if (std::ranges::count(learners_, closed.peer, &Learner::id) > 0) NewRound(2 * kTickPeriod);
+}
+
+void Machine::On(const Tick& tick) {
+  OnTick(tick);
+  for (const Learner& learner : learners_) {
+    if (now() - learner.heard <= timing().heartbeat_timeout) continue;
+    Emit(Disconnect{learner.id});
+    return NewRound(absl::ZeroDuration());
+  }
+}
+
+void Machine::On(const Interrupt& /*interrupt*/) { Emit(Exit{}); }
+
+void Machine::On(const Collected& collected) {
+  if (!FinishWork()) return;
+  for (size_t i = 0; i < learners_.size(); ++i) {
+    const auto envelope = NewMessage();
+    *envelope->mutable_fragment() = std::move((*collected.fragments)[i]);
+    Emit(Send{learners_[i].id, envelope});
+  }
+  ++next_batch_;
+  std::erase_if(weights_, [&](const auto& entry) { return entry.first < next_batch_ - max_lag_; });
+}
+
+void Machine::On(const Evaluated& evaluated) {
+  if (!FinishWork()) return;
+  scores_ = evaluated.scores;
+  ReportNow();
+}
+
+void Machine::On(const WorkFailed& failed) {
+  if (!FinishWork()) return;
+  if (absl::IsDataLoss(failed.status)) return NewRound(2 * kTickPeriod);
+  Fail(failed.status);
+}
+
+void Machine::Adopt(const wire::Plan& plan) {
+  std::vector<Learner> learners;
+  for (const wire::Plan::Link& link : plan.links()) {
+    learners.push_back({FromWire(link.process()), std::string(link.address()),
+                        FromWire(link.envs())});
+  }
+  for (const Learner& old : learners_) {
+    if (std::ranges::count(learners, old.id, &Learner::id) == 0) Emit(Disconnect{old.id});
+  }
+  learners_ = std::move(learners);
+  scores_.reset();
+  NewRound(absl::ZeroDuration());
+}
+
+void Machine::Describe(wire::Report& report) const {
+  if (scores_) *report.mutable_scores() = *scores_;
+  if (work_ != Work::kNone) return report.set_activity(wire::Report::WORKING);
+  if (learners_.empty() || scores_) return;
+  report.set_activity(wire::Report::WAITING);
+  for (const Learner& learner : learners_) {
+    if (!learner.started) report.add_waiting_for(learner.id.slot.replica);
+  }
+  if (report.waiting_for().empty()) report.add_waiting_for(learners_.front().id.slot.replica);
+}
+
+void Machine::OnStart(Learner& learner, const Message& message) {
+  const wire::Start& start = message->start();
+  if (start.round() != round_ || learner.started) return;
+  learner.started = true;
+  if (!IsSource(learner)) return;
+  for (const wire::Weights& weights : start.weights()) {
+    weights_[weights.stamp().version()] = WeightsPtr(message, &weights);
+  }
+  newest_version_ = next_batch_ = start.version();
+  env_state_ = start.env_state();
+}
+
+void Machine::OnWeights(const Message& message) {
+  const int64_t version = message->weights().stamp().version();
+  if (version <= newest_version_) return;
+  if (version > newest_version_ + 1) return NewRound(absl::ZeroDuration());
+  newest_version_ = version;
+  weights_[version] = WeightsPtr(message, &message->weights());
+  // A rollout that only evaluates never collects, which is what drops old versions otherwise.
+  if (FromWire(plan().envs()).empty()) weights_.erase(version - 1);
+}
+
+void Machine::OnReceipt(const Learner& learner, const wire::Receipt& receipt) {
+  if (receipt.round() != round_) return;
+  const bool lost_weights = IsSource(learner) && receipt.version() > newest_version_;
+  const bool lost_fragment = receipt.starving() && receipt.version() < receipt.next_batch();
+  if (!learner.started || lost_weights || lost_fragment) NewRound(absl::ZeroDuration());
+}
+
+void Machine::NewRound(absl::Duration delay) {
+  if (work_ == Work::kCurrent) {
+    work_ = Work::kAbandoned;
+    Emit(Abort{});
+  }
+  ++round_;
+  weights_.clear();
+  newest_version_ = -1;
+  next_batch_ = 0;
+  for (Learner& learner : learners_) {
+    learner.started = false;
+    learner.heard = now();
+  }
+  next_subscribe_ = now() + delay;
+}
+
+void Machine::Subscribe() {
+  for (const Learner& learner : learners_) {
+    const auto envelope = NewMessage();
+    wire::Subscribe& subscribe = *envelope->mutable_subscribe();
+    subscribe.set_round(round_);
+    subscribe.set_next_batch(next_batch_);
+    subscribe.set_wants_weights(IsSource(learner));
+    *subscribe.mutable_envs() = plan().envs();
+    Emit(Send{learner.id, envelope, learner.address});
+  }
+  next_subscribe_ = now() + timing().heartbeat_period;
+}
+
+void Machine::StartWork() {
+  if (learners_.empty() || !std::ranges::all_of(learners_, &Learner::started)) return;
+  const Range envs = FromWire(plan().envs());
+  const Range episodes = FromWire(plan().episodes());
+  if (!envs.empty() && next_batch_ < final_version_) {
+    const WeightsPtr weights = WeightsFor(next_batch_);
+    if (weights == nullptr) return;
+    std::vector<Range> parts(learners_.size());
+    std::ranges::transform(learners_, parts.begin(), &Learner::envs);
+    Emit(Collect{next_batch_, weights, envs, std::move(parts),
+                 std::exchange(env_state_, std::nullopt), plan().host_peers()});
+    work_ = Work::kCurrent;
+  } else if (!episodes.empty() && !scores_ && weights_.contains(final_version_)) {
+    Emit(Evaluate{weights_[final_version_], episodes, plan().host_peers()});
+    work_ = Work::kCurrent;
+  }
+}
+
+bool Machine::FinishWork() { return std::exchange(work_, Work::kNone) == Work::kCurrent; }
+
+WeightsPtr Machine::WeightsFor(int64_t batch) const {
+  const int64_t oldest = std::max<int64_t>(0, batch - max_lag_);
+  const int64_t version = reproducible_ ? oldest : std::clamp(newest_version_, oldest, batch);
+  const auto found = weights_.find(version);
+  return found == weights_.end() ? nullptr : found->second;
+}
+
+}  // namespace troupe::rollout

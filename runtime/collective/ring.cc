@@ -1,0 +1,292 @@
+#include "runtime/collective/ring.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/connect.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <boost/asio/write.hpp>
+#include <list>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/rpc/address.h"
+#include "runtime/rpc/credentials.h"
+
+namespace troupe {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+// Up to this many floats from all ranks, latency outweighs volume: gathering everything takes half
+// the hops of reducing by parts.
+constexpr int64_t kGatherWholeFloats = 1 << 16;
+constexpr size_t kMaxPendingCallers = 32;
+
+class Ring final : public Collective {
+ public:
+  Ring(int listener, RingOptions options) : listener_(listener), options_(std::move(options)) {}
+
+  int rank() const override { return options_.rank; }
+  int size() const override { return static_cast<int>(options_.addresses.size()); }
+
+  absl::Status Connect() override {
+    if (size() == 1) return Finish();
+    tcp::endpoint local;
+    auto length = static_cast<socklen_t>(local.capacity());
+    getsockname(listener_, local.data(), &length);
+    error_code error;
+    std::ignore = acceptor_.assign(local.protocol(), fcntl(listener_, F_DUPFD_CLOEXEC, 0), error);
+    if (error) return Fail("connect", error.message());
+    sending_ = receiving_ = true;
+    asio::co_spawn(io_, Dial(), asio::detached);
+    asio::co_spawn(io_, Accept(), asio::detached);
+    const absl::Status status = Await("connect", options_.connect_timeout);
+    std::ignore = acceptor_.close(error);
+    for (const auto& caller : callers_) std::ignore = caller->close(error);
+    TROUPE_RETURN_IF_ERROR(status);
+    std::ignore = next_.set_option(tcp::no_delay(true), error);
+    return Finish();
+  }
+
+  absl::Status AllReduce(std::span<float> values) override {
+    if (size() == 1) return Finish();
+    TROUPE_RETURN_IF_ERROR(std::ssize(values) * size() <= kGatherWholeFloats
+                               ? ReduceWhole(values)
+                               : ReduceByParts(values));
+    return Finish();
+  }
+
+  absl::Status AllGather(std::span<std::byte> buffer, std::span<const Range> parts) override {
+    TROUPE_RETURN_IF_ERROR(Circulate("all-gather", options_.operation_timeout, [&](int rank) {
+      return buffer.subspan(parts[rank].begin, parts[rank].size());
+    }));
+    return Finish();
+  }
+
+  absl::Status Barrier() override {
+    std::array<std::byte, 2> bytes{};
+    for (int hop = 1; hop < size(); ++hop) {
+      TROUPE_RETURN_IF_ERROR(Exchange("barrier", absl::InfiniteDuration(),
+                                      std::span(bytes).first(1), std::span(bytes).last(1)));
+    }
+    return Finish();
+  }
+
+  void Abort() override {
+    aborted_ = true;
+    io_.stop();
+  }
+
+ private:
+  int Behind(int hops) const { return (rank() - hops % size() + size()) % size(); }
+
+  // Names the link that `dialer` opens, so that a proof for one is worthless on any other.
+  std::string Proof(std::string_view side, int dialer, std::string_view nonces) const {
+    return Sign(options_.token,
+                absl::StrCat("ring ", kProtocolVersion, " ", options_.group, " ", dialer, " ", side,
+                             " ", nonces));
+  }
+
+  // Tries until it succeeds: the next rank refuses callers while it is still in an older group.
+  asio::awaitable<void> Dial() {
+    const HostPort peer = SplitAddress(options_.addresses[Behind(size() - 1)]);
+    tcp::resolver resolver(io_);
+    asio::steady_timer pause(io_);
+    while (true) {
+      try {
+        co_await asio::async_connect(next_, resolver.resolve(peer.host, peer.port),
+                                     asio::use_awaitable);
+        const std::string mine = RandomBytes(kSignatureBytes);
+        co_await asio::async_write(next_, asio::buffer(mine), asio::use_awaitable);
+        std::string reply(2 * kSignatureBytes, '\0');
+        co_await asio::async_read(next_, asio::buffer(reply), asio::use_awaitable);
+        const std::string nonces = mine + reply.substr(0, kSignatureBytes);
+        if (SameSecret(reply.substr(kSignatureBytes), Proof("accept", rank(), nonces))) {
+          const std::string proof = Proof("dial", rank(), nonces);
+          co_await asio::async_write(next_, asio::buffer(proof), asio::use_awaitable);
+          sending_ = false;
+          co_return;
+        }
+        dial_error_ = "it is in another group or has another token";
+      } catch (const boost::system::system_error& error) {
+        dial_error_ = error.code().message();
+      }
+      pause.expires_after(std::chrono::milliseconds(10));
+      co_await pause.async_wait(asio::use_awaitable);
+    }
+  }
+
+  // Greets callers side by side, so that a silent stranger cannot keep the real one out.
+  asio::awaitable<void> Accept() {
+    while (true) {
+      auto caller =
+          std::make_shared<tcp::socket>(co_await acceptor_.async_accept(asio::use_awaitable));
+      if (callers_.size() == kMaxPendingCallers) {
+        callers_.front()->close();
+        callers_.pop_front();
+      }
+      callers_.push_back(caller);
+      asio::co_spawn(io_, Greet(caller), asio::detached);
+    }
+  }
+
+  asio::awaitable<void> Greet(std::shared_ptr<tcp::socket> caller) {
+    std::string theirs(kSignatureBytes, '\0');
+    co_await asio::async_read(*caller, asio::buffer(theirs), asio::use_awaitable);
+    const std::string mine = RandomBytes(kSignatureBytes);
+    const std::string reply = mine + Proof("accept", Behind(1), theirs + mine);
+    co_await asio::async_write(*caller, asio::buffer(reply), asio::use_awaitable);
+    std::string proof(kSignatureBytes, '\0');
+    co_await asio::async_read(*caller, asio::buffer(proof), asio::use_awaitable);
+    if (!previous_.is_open() && SameSecret(proof, Proof("dial", Behind(1), theirs + mine))) {
+      previous_ = std::move(*caller);
+      receiving_ = false;
+    }
+    caller->close();
+  }
+
+  absl::Status ReduceWhole(std::span<float> values) {
+    const size_t n = values.size();
+    scratch_.resize(n * size());
+    const auto copy_of = [&](int rank) { return std::span(scratch_).subspan(rank * n, n); };
+    std::ranges::copy(values, copy_of(rank()).begin());
+    TROUPE_RETURN_IF_ERROR(Circulate("all-reduce", options_.operation_timeout, [&](int rank) {
+      return std::as_writable_bytes(copy_of(rank));
+    }));
+    std::ranges::copy(copy_of(0), values.begin());
+    for (int rank = 1; rank < size(); ++rank) Add(copy_of(rank), values);
+    return absl::OkStatus();
+  }
+
+  // Each part travels once round the ring collecting addends, and once more complete.
+  absl::Status ReduceByParts(std::span<float> values) {
+    const auto part = [&](int rank) {
+      const Range range = Share(std::ssize(values), size(), rank);
+      return values.subspan(range.begin, range.size());
+    };
+    scratch_.resize(part(0).size());
+    for (int hop = 1; hop < size(); ++hop) {
+      const std::span<float> sum = part(Behind(hop + 1));
+      const std::span<float> addend = std::span(scratch_).first(sum.size());
+      TROUPE_RETURN_IF_ERROR(Exchange("all-reduce", options_.operation_timeout,
+                                      std::as_bytes(part(Behind(hop))),
+                                      std::as_writable_bytes(addend)));
+      Add(addend, sum);
+    }
+    return Circulate("all-reduce", options_.operation_timeout,
+                     [&](int rank) { return std::as_writable_bytes(part(rank)); });
+  }
+
+  static void Add(std::span<const float> addend, std::span<float> sum) {
+    for (size_t i = 0; i < sum.size(); ++i) sum[i] += addend[i];
+  }
+
+  // Passes each rank's part to all the others.
+  template <typename Part>
+  absl::Status Circulate(std::string_view operation, absl::Duration timeout, Part part) {
+    for (int hop = 0; hop + 1 < size(); ++hop) {
+      TROUPE_RETURN_IF_ERROR(
+          Exchange(operation, timeout, part(Behind(hop)), part(Behind(hop + 1))));
+    }
+    return absl::OkStatus();
+  }
+
+  // Sends to the next rank while it receives from the previous one.
+  absl::Status Exchange(std::string_view operation, absl::Duration timeout,
+                        std::span<const std::byte> out, std::span<std::byte> in) {
+    if (!failure_.ok()) return failure_;
+    const auto settle = [this](bool& pending) {
+      return [this, &pending](error_code error, size_t) {
+        pending = error.failed();
+        if (error) socket_error_ = error;
+      };
+    };
+    sending_ = receiving_ = true;
+    asio::async_write(next_, asio::buffer(out.data(), out.size()), settle(sending_));
+    asio::async_read(previous_, asio::buffer(in.data(), in.size()), settle(receiving_));
+    return Await(operation, timeout);
+  }
+
+  absl::Status Await(std::string_view operation, absl::Duration timeout) {
+    const auto deadline = std::chrono::steady_clock::now() +
+                          absl::ToChronoMilliseconds(std::min(timeout, absl::Hours(24 * 365)));
+    io_.restart();  // Before aborted_ is read, so that no Abort is missed.
+    if (options_.pulse != nullptr) options_.pulse->in_collective = true;
+    while ((sending_ || receiving_) && !socket_error_ && !aborted_) {
+      if (io_.run_one_until(deadline) == 0) break;
+    }
+    if (options_.pulse != nullptr) options_.pulse->in_collective = false;
+    if (aborted_) return Fail(operation, "aborted");
+    if (!sending_ && !receiving_) return absl::OkStatus();
+    const int peer = receiving_ ? Behind(1) : Behind(size() - 1);
+    std::string cause = socket_error_ ? socket_error_.message()
+                                      : "no answer in " + absl::FormatDuration(timeout);
+    if (operation == "connect" && !receiving_) absl::StrAppend(&cause, "; ", dial_error_);
+    return Fail(operation,
+                absl::StrCat("rank ", peer, " at ", options_.addresses[peer], ": ", cause));
+  }
+
+  // Closing passes the failure round the ring. io_ never runs again, so nothing that is pending
+  // touches the caller's buffers.
+  absl::Status Fail(std::string_view operation, std::string_view cause) {
+    failure_ = absl::UnavailableError(absl::StrCat(operation, " failed: ", cause));
+    error_code ignored;
+    std::ignore = next_.close(ignored);
+    std::ignore = previous_.close(ignored);
+    return failure_;
+  }
+
+  absl::Status Finish() {
+    if (aborted_ && failure_.ok()) return Fail("a collective", "aborted");
+    if (options_.pulse != nullptr) options_.pulse->Beat();
+    return failure_;
+  }
+
+  const int listener_;
+  const RingOptions options_;
+  asio::io_context io_{1};
+  tcp::acceptor acceptor_{io_};
+  tcp::socket next_{io_};
+  tcp::socket previous_{io_};
+  std::list<std::shared_ptr<tcp::socket>> callers_;
+  std::vector<float> scratch_;
+
+  bool sending_ = false;
+  bool receiving_ = false;
+  error_code socket_error_;
+  std::string dial_error_;
+  absl::Status failure_;
+  std::atomic<bool> aborted_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RingListener>> RingListener::Open(const std::string& host) {
+  try {
+    asio::io_context io;
+    tcp::acceptor acceptor(io, tcp::resolver(io).resolve(host, "0").begin()->endpoint());
+    std::string address = JoinAddress(ReachableName(host), acceptor.local_endpoint().port());
+    return std::make_unique<RingListener>(acceptor.release(), std::move(address));
+  } catch (const boost::system::system_error& error) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", host, ": ", error.code().message()));
+  }
+}
+
+RingListener::~RingListener() { close(socket_); }
+
+std::unique_ptr<Collective> RingListener::NewRing(RingOptions options) const {
+  return std::make_unique<Ring>(socket_, std::move(options));
+}
+
+}  // namespace troupe

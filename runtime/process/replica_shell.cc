@@ -1,0 +1,116 @@
+#include "runtime/process/replica_shell.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "absl/log/log.h"
+#include "absl/time/clock.h"
+#include "runtime/base/status.h"
+#include "runtime/config/config.h"
+#include "runtime/protocol/limits.h"
+#include "runtime/protocol/timing.h"
+#include "runtime/store/run_files.h"
+
+namespace troupe {
+namespace {
+
+TransportOptions DataTransport(const ReplicaContext& context) {
+  TransportOptions options;
+  options.credentials = context.credentials;
+  options.max_message_bytes = kMaxDataMessageBytes + (1 << 20);
+  options.max_queued_bytes =
+      std::max(kMaxDataMessageBytes, context.config.train().max_queue_bytes());
+  return options;
+}
+
+}  // namespace
+
+absl::StatusOr<ReplicaContext> ReplicaContext::Open(const ReplicaOptions& options) {
+  ReplicaContext context;
+  context.self = {options.slot, absl::ToUnixMicros(absl::Now())};
+  context.store = OpenFolderStore(options.run);
+  // The address is written last, and waiting for it here is finer than the loop's ticks.
+  const absl::Time start = SteadyNow();
+  while (absl::IsNotFound(context.store->Size(run_files::kControllerAddress).status())) {
+    const absl::Duration waited = SteadyNow() - start;
+    if (waited > options.patience) {
+      return absl::DeadlineExceededError(absl::StrCat(
+          "no controller started in ", options.run, " within ",
+          absl::FormatDuration(options.patience), "; start `troupe controller` on that folder"));
+    }
+    absl::SleepFor(std::clamp(waited / 10, absl::Milliseconds(2), kTickPeriod));
+  }
+  TROUPE_ASSIGN_OR_RETURN(context.credentials, run_files::ReadCredentials(*context.store));
+  TROUPE_ASSIGN_OR_RETURN(const std::string text, context.store->Read(run_files::kConfig));
+  TROUPE_ASSIGN_OR_RETURN(const LoadedConfig loaded,
+                          LoadConfig(context.store->Describe(run_files::kConfig), text));
+  context.config = loaded.config;
+  return context;
+}
+
+wire::Report ReplicaContext::Introduction() {
+  wire::Report report;
+  report.set_host(HostName());
+  report.set_pid(getpid());
+  return report;
+}
+
+Device Cores::Share(int host_peers) {
+  const int threads =
+      configured_ > 0 ? configured_ : std::max(1, available_ / std::max(1, host_peers));
+  if (pool_ == nullptr || pool_->threads() != threads) pool_ = std::make_unique<ThreadPool>(threads);
+  return {pool_.get()};
+}
+
+ReplicaShell::ReplicaShell(const ReplicaContext& context, std::function<void(CommonEvent)> deliver)
+    : context_(context),
+      deliver_(std::move(deliver)),
+      switchboard_(loop_, DataTransport(context),
+                   {.on_message = [this](Received received) { deliver_(std::move(received)); },
+                    .on_closed = std::bind_front(&ReplicaShell::OnClosed, this)}) {}
+
+absl::Status ReplicaShell::Run() {
+  const auto tick = [this] { deliver_(Tick{pulse_.progress, pulse_.in_collective}); };
+  loop_.OnSignals({SIGINT, SIGTERM}, [this](int) { deliver_(Interrupt{}); });
+  loop_.Every(kTickPeriod, tick);
+  loop_.Post(tick);
+  loop_.Run();
+  return exit_status_;
+}
+
+void ReplicaShell::Perform(const Send& send) {
+  if (send.to != kController || switchboard_.HasLink(kController)) {
+    return switchboard_.Perform(send);
+  }
+  // A restarted controller has a new port.
+  if (const auto address = context_.store->Read(run_files::kControllerAddress); address.ok()) {
+    switchboard_.Perform(Send{send.to, send.message, *address});
+  } else if (context_.store->Exists(run_files::kSummary)) {
+    LOG(INFO) << "The job has ended";
+    Perform(Exit{});
+  }
+}
+
+void ReplicaShell::Perform(const Exit& exit) {
+  exit_status_.Update(exit.status);
+  loop_.Stop();
+}
+
+void ReplicaShell::OnClosed(const LinkClosed& closed, const absl::Status& cause) {
+  LOG_EVERY_N_SEC(INFO, 1) << "Lost the link with " << closed.peer.slot.Name() << ": "
+                           << cause.message();
+  if (closed.peer == kController && absl::IsFailedPrecondition(cause)) {
+    return Perform(Exit{Annotate(cause, "the controller refused this replica")});
+  }
+  if (closed.peer == kController && absl::IsUnauthenticated(cause)) {
+    // Either the port has passed to a stranger, or the folder to a new job.
+    const auto current = run_files::ReadCredentials(*context_.store);
+    if (current.ok() && current->token != context_.credentials.token) {
+      return Perform(Exit{absl::UnauthenticatedError("a new job has taken over the run folder")});
+    }
+  }
+  deliver_(closed);
+}
+
+}  // namespace troupe

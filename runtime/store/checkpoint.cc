@@ -1,0 +1,222 @@
+#include "runtime/store/checkpoint.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "runtime/data/json.h"
+#include "runtime/data/safetensors.h"
+#include "runtime/store/run_files.h"
+
+namespace troupe {
+namespace {
+
+constexpr int64_t kMaxManifestBytes = 4 << 20;
+constexpr auto kDurable = Store::Durability::kSurvivesPowerLoss;
+
+std::string Join(std::string_view folder, std::string_view name) {
+  return std::filesystem::path(folder) / name;
+}
+
+std::vector<int64_t> ListFolders(const Store& store) {
+  std::vector<int64_t> iterations;
+  for (const std::string& name : store.List(run_files::kCheckpoints)) {
+    int64_t iteration = 0;
+    if (absl::SimpleAtoi(absl::StripPrefix(name, "iteration_"), &iteration) &&
+        Join(run_files::kCheckpoints, name) == CheckpointFolder(iteration)) {
+      iterations.push_back(iteration);
+    }
+  }
+  std::ranges::sort(iterations);
+  return iterations;
+}
+
+// The manifest goes first, so that a kill in between leaves no checkpoint rather than half of one.
+absl::Status RemoveCheckpoint(Store& store, int64_t iteration) {
+  TROUPE_RETURN_IF_ERROR(store.Remove(Join(CheckpointFolder(iteration), kManifestName)));
+  return store.Remove(CheckpointFolder(iteration));
+}
+
+uint32_t ChecksumOf(const Json& json) {
+  uint32_t checksum = 0;
+  if (!absl::SimpleHexAtoi(json.get<std::string>(), &checksum)) {
+    throw std::invalid_argument("a checksum is not hexadecimal");
+  }
+  return checksum;
+}
+
+Manifest ManifestFrom(const Json& json) {
+  if (const int64_t format = IntegerOf(json.at("format_version"));
+      format != kCheckpointFormatVersion) {
+    throw std::invalid_argument(absl::StrCat("its format version is ", format,
+                                             ", and this Troupe reads ", kCheckpointFormatVersion,
+                                             "; upgrade Troupe"));
+  }
+  Manifest manifest{.shard = {},
+                    .env_steps = IntegerOf(json.at("env_steps")),
+                    .config = json.at("config")};
+  if (Crc32c(manifest.config) != ChecksumOf(json.at("config_crc32c"))) {
+    throw std::invalid_argument("its config fails its checksum");
+  }
+  wire::Shard& shard = manifest.shard;
+  shard.mutable_stamp()->set_epoch(IntegerOf(json.at("epoch")));
+  shard.mutable_stamp()->set_version(IntegerOf(json.at("iteration")));
+  shard.set_weights_checksum(ChecksumOf(json.at("weights_checksum")));
+  if (!json.at("mean_return").is_null()) shard.set_mean_return(json.at("mean_return"));
+  shard.set_train_seconds(json.at("train_seconds"));
+  shard.set_max_lag_seen(IntegerOf(json.at("max_lag_seen")));
+  const Json& file = json.at("shards").at(0);
+  shard.set_file(file.at("file").get<std::string>());
+  shard.set_bytes(IntegerOf(file.at("bytes")));
+  shard.set_crc32c(ChecksumOf(file.at("crc32c")));
+  if (shard.file().find('/') != std::string::npos || shard.stamp().version() < 0) {
+    throw std::invalid_argument("it names a file outside its folder, or a negative iteration");
+  }
+  return manifest;
+}
+
+absl::Status Damaged(const Store& store, std::string_view path, std::string_view cause) {
+  return absl::DataLossError(absl::StrCat("cannot load ", store.Describe(path), ": ", cause));
+}
+
+}  // namespace
+
+std::string CheckpointFolder(int64_t iteration) {
+  return absl::StrCat(run_files::kCheckpoints, "/iteration_", iteration);
+}
+
+std::string FormatChecksum(uint32_t checksum) { return absl::StrFormat("%08x", checksum); }
+
+std::vector<int64_t> ListCheckpoints(const Store& store) {
+  std::vector<int64_t> iterations = ListFolders(store);
+  std::erase_if(iterations, [&](int64_t iteration) {
+    return !store.Exists(Join(CheckpointFolder(iteration), kManifestName));
+  });
+  return iterations;
+}
+
+absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard) {
+  const std::string bytes = EncodeSafetensors(tensors);
+  shard.set_file(absl::StrCat("state-epoch", shard.stamp().epoch(), ".safetensors"));
+  shard.set_bytes(std::ssize(bytes));
+  shard.set_crc32c(Crc32c(bytes));
+  return store.Write(Join(CheckpointFolder(shard.stamp().version()), shard.file()), bytes,
+                     kDurable);
+}
+
+absl::Status CommitCheckpoint(Store& store, const Manifest& manifest) {
+  const wire::Shard& shard = manifest.shard;
+  const std::string folder = CheckpointFolder(shard.stamp().version());
+  const std::string file = Join(folder, shard.file());
+  TROUPE_ASSIGN_OR_RETURN(const int64_t bytes, store.Size(file));
+  if (bytes != shard.bytes()) return Damaged(store, file, "it is not the size that was written");
+  const Json json = {
+      {"format_version", kCheckpointFormatVersion},
+      {"iteration", shard.stamp().version()},
+      {"epoch", shard.stamp().epoch()},
+      {"env_steps", manifest.env_steps},
+      {"weights_checksum", FormatChecksum(shard.weights_checksum())},
+      {"mean_return", shard.has_mean_return() ? Json(shard.mean_return()) : Json()},
+      {"train_seconds", shard.train_seconds()},
+      {"max_lag_seen", shard.max_lag_seen()},
+      {"shards",
+       {{{"file", shard.file()}, {"bytes", bytes}, {"crc32c", FormatChecksum(shard.crc32c())}}}},
+      {"config", manifest.config},
+      {"config_crc32c", FormatChecksum(Crc32c(manifest.config))}};
+  TROUPE_RETURN_IF_ERROR(
+      store.Write(Join(folder, kManifestName), DumpJson(json, 2) + "\n", kDurable));
+  for (const int64_t later : ListCheckpoints(store)) {
+    if (later > shard.stamp().version()) TROUPE_RETURN_IF_ERROR(RemoveCheckpoint(store, later));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PruneCheckpoints(Store& store, int64_t keep_last) {
+  const std::vector<int64_t> iterations = ListCheckpoints(store);
+  if (keep_last == 0 || std::ssize(iterations) <= keep_last) return absl::OkStatus();
+  std::optional<std::pair<double, int64_t>> best;
+  for (const int64_t iteration : iterations) {
+    const auto manifest = ReadManifest(store, CheckpointFolder(iteration));
+    if (!manifest.ok() || !manifest->shard.has_mean_return()) continue;
+    best = std::max(best, std::optional(std::pair(manifest->shard.mean_return(), iteration)));
+  }
+  for (const int64_t iteration : std::span(iterations).first(iterations.size() - keep_last)) {
+    if (best && best->second == iteration) continue;
+    TROUPE_RETURN_IF_ERROR(RemoveCheckpoint(store, iteration));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SweepCheckpoints(Store& store, int64_t before) {
+  for (const int64_t iteration : ListFolders(store)) {
+    if (iteration >= before) break;
+    const std::string folder = CheckpointFolder(iteration);
+    const auto manifest = ReadManifest(store, folder);
+    if (absl::IsNotFound(manifest.status())) TROUPE_RETURN_IF_ERROR(store.Remove(folder));
+    if (!manifest.ok()) continue;
+    for (const std::string& name : store.List(folder)) {
+      const bool ours = name.starts_with("state-epoch") || name.ends_with(".tmp");
+      if (ours && name != manifest->shard.file()) {
+        TROUPE_RETURN_IF_ERROR(store.Remove(Join(folder, name)));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Manifest> ParseManifest(std::string_view text) {
+  return ReadJson(text, ManifestFrom);
+}
+
+absl::StatusOr<Manifest> ReadManifest(const Store& store, std::string_view folder) {
+  const std::string path = Join(folder, kManifestName);
+  TROUPE_ASSIGN_OR_RETURN(const int64_t bytes, store.Size(path));
+  if (bytes > kMaxManifestBytes) return Damaged(store, path, "it is over 4 MiB");
+  TROUPE_ASSIGN_OR_RETURN(const std::string text, store.Read(path));
+  auto manifest = ParseManifest(text);
+  return manifest.ok() ? manifest : Damaged(store, path, manifest.status().message());
+}
+
+absl::StatusOr<Tensors> ReadShard(const Store& store, std::string_view folder,
+                                  const Manifest& manifest) {
+  const std::string path = Join(folder, manifest.shard.file());
+  TROUPE_ASSIGN_OR_RETURN(const int64_t size, store.Size(path));
+  if (size != manifest.shard.bytes()) {
+    return Damaged(store, path,
+                   absl::StrCat("it has ", size, " bytes, not ", manifest.shard.bytes()));
+  }
+  TROUPE_ASSIGN_OR_RETURN(const std::string bytes, store.Read(path));
+  if (Crc32c(bytes) != manifest.shard.crc32c()) {
+    return Damaged(store, path, "it fails its checksum");
+  }
+  auto tensors = DecodeSafetensors(bytes);
+  if (!tensors.ok()) return Damaged(store, path, tensors.status().message());
+  return tensors;
+}
+
+absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view folder) {
+  Checkpoint checkpoint;
+  TROUPE_ASSIGN_OR_RETURN(checkpoint.manifest, ReadManifest(store, folder));
+  TROUPE_ASSIGN_OR_RETURN(checkpoint.tensors, ReadShard(store, folder, checkpoint.manifest));
+  return checkpoint;
+}
+
+absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store) {
+  const std::vector<int64_t> iterations = ListCheckpoints(store);
+  if (iterations.empty()) return std::nullopt;
+  auto newest = ReadCheckpoint(store, CheckpointFolder(iterations.back()));
+  if (newest.ok()) return *std::move(newest);
+  std::string offer = "no earlier checkpoint is whole";
+  for (const int64_t iteration : iterations | std::views::reverse | std::views::drop(1)) {
+    if (!ReadCheckpoint(store, CheckpointFolder(iteration)).ok()) continue;
+    offer = "to go on from the one before it, use --resume " +
+            store.Describe(CheckpointFolder(iteration));
+    break;
+  }
+  return absl::DataLossError(absl::StrCat(newest.status().message(), "; ", offer));
+}
+
+}  // namespace troupe

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/data/tensor.h"
+#include "runtime/store/store.h"
+
+// A checkpoint is a folder of safetensors shards and a manifest. It exists once its manifest does,
+// and the manifest is written last, so a checkpoint is whole or absent.
+namespace troupe {
+
+inline constexpr int kCheckpointFormatVersion = 1;
+inline constexpr std::string_view kManifestName = "manifest.json";
+
+struct Manifest {
+  wire::Shard shard;
+  int64_t env_steps = 0;
+  std::string config;  // As TOML, so that a checkpoint resumes away from its run.
+};
+
+std::string CheckpointFolder(int64_t iteration);
+
+// How weights_checksum is written wherever users see it.
+std::string FormatChecksum(uint32_t checksum);
+
+// The iterations that have a manifest, oldest first.
+std::vector<int64_t> ListCheckpoints(const Store& store);
+
+// A learner's half. Fills in the file, size and checksum of `shard`.
+absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard);
+
+// The controller's half. Later iterations are removed: they belong to training that was abandoned.
+absl::Status CommitCheckpoint(Store& store, const Manifest& manifest);
+
+// Keeps the newest `keep_last` (all, for 0) and the one with the best return.
+absl::Status PruneCheckpoints(Store& store, int64_t keep_last);
+
+// Removes what interrupted writes left in the folders of iterations below `before`.
+absl::Status SweepCheckpoints(Store& store, int64_t before);
+
+// The readers name the damaged file. `folder` is relative to the store, and may be empty.
+absl::StatusOr<Manifest> ParseManifest(std::string_view text);
+absl::StatusOr<Manifest> ReadManifest(const Store& store, std::string_view folder);
+absl::StatusOr<Tensors> ReadShard(const Store& store, std::string_view folder,
+                                  const Manifest& manifest);
+
+struct Checkpoint {
+  Manifest manifest;
+  Tensors tensors;
+};
+
+// Nothing if there is no checkpoint. If the newest is damaged, the error offers the newest that is
+// whole, which is never taken unasked.
+absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store);
+absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view folder);
+
+}  // namespace troupe

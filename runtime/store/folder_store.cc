@@ -1,0 +1,135 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/store/descriptor.h"
+#include "runtime/store/store.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool WriteAll(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+class FolderStore final : public Store {
+ public:
+  explicit FolderStore(std::string root) : root_(std::move(root)) {}
+
+  std::string Describe(std::string_view path) const override { return Full(path); }
+
+  absl::StatusOr<int64_t> Size(std::string_view path) const override {
+    struct stat info{};
+    if (stat(Full(path).c_str(), &info) != 0) return Error("read", path);
+    return info.st_size;
+  }
+
+  absl::StatusOr<std::string> Read(std::string_view path, int64_t offset) const override {
+    const Descriptor file(open(Full(path).c_str(), O_RDONLY | O_CLOEXEC));
+    struct stat info{};
+    if (!file.valid() || fstat(file.get(), &info) != 0) return Error("read", path);
+    std::string bytes(std::max<int64_t>(info.st_size - offset, 0), '\0');
+    for (size_t done = 0; done < bytes.size();) {
+      const ssize_t got = pread(file.get(), &bytes[done], bytes.size() - done, offset + done);
+      if (got < 0 && errno != EINTR) return Error("read", path);
+      if (got == 0) bytes.resize(done);
+      if (got > 0) done += got;
+    }
+    return bytes;
+  }
+
+  std::vector<std::string> List(std::string_view folder) const override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (fs::directory_iterator entry(Full(folder), error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    std::ranges::sort(names);
+    return names;
+  }
+
+  absl::Status Write(std::string_view path, std::string_view bytes,
+                     Durability durability) override {
+    const bool sync = durability == Durability::kSurvivesPowerLoss;
+    const std::string draft = absl::StrCat(path, ".", getpid(), "-", drafts_++, ".tmp");
+    const Descriptor file = Create(draft, O_TRUNC);
+    if (!file.valid() || !WriteAll(file.get(), bytes) || (sync && fsync(file.get()) != 0) ||
+        rename(Full(draft).c_str(), Full(path).c_str()) != 0) {
+      const absl::Status error = Error("write", path);
+      unlink(Full(draft).c_str());
+      return error;
+    }
+    // The rename, and any new folder, last only once their parents are on the disk too.
+    for (fs::path folder = path; sync && !folder.empty();) {
+      folder = folder.parent_path();
+      const Descriptor handle(open(Full(folder.string()).c_str(), O_RDONLY | O_CLOEXEC));
+      if (handle.valid()) fsync(handle.get());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Append(std::string_view path, std::string_view bytes) override {
+    const Descriptor file = Create(path, O_APPEND);
+    if (!file.valid()) return Error("write", path);
+    const off_t size = lseek(file.get(), 0, SEEK_END);
+    if (WriteAll(file.get(), bytes)) return absl::OkStatus();
+    const absl::Status error = Error("write", path);
+    std::ignore = ftruncate(file.get(), size);
+    return error;
+  }
+
+  absl::Status Truncate(std::string_view path, int64_t size) override {
+    return truncate(Full(path).c_str(), size) == 0 ? absl::OkStatus() : Error("write", path);
+  }
+
+  absl::Status Remove(std::string_view path) override {
+    std::error_code error;
+    fs::remove_all(Full(path), error);
+    errno = error.value();
+    return error ? Error("remove", path) : absl::OkStatus();
+  }
+
+ private:
+  std::string Full(std::string_view path) const { return root_ / path; }
+
+  absl::Status Error(std::string_view verb, std::string_view path) const {
+    const int code = errno;
+    return absl::ErrnoToStatus(code, absl::StrCat("cannot ", verb, " ", Full(path)));
+  }
+
+  // Makes missing folders below the root, but never the root: a deleted run stays deleted.
+  Descriptor Create(std::string_view path, int flags) const {
+    const bool secret = path.starts_with('.');
+    for (size_t slash = path.find('/'); slash != std::string_view::npos;
+         slash = path.find('/', slash + 1)) {
+      mkdir(Full(path.substr(0, slash)).c_str(), secret ? 0700 : 0777);
+    }
+    return Descriptor(
+        open(Full(path).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, secret ? 0600 : 0666));
+  }
+
+  const fs::path root_;
+  std::atomic<int64_t> drafts_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> OpenFolderStore(std::string root) {
+  return std::make_unique<FolderStore>(std::move(root));
+}
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#include "runtime/store/run_files.h"
+
+#include "absl/time/clock.h"
+#include "runtime/base/status.h"
+#include "runtime/data/json.h"
+
+namespace troupe::run_files {
+
+absl::Status BeginJob(Store& store) {
+  for (const std::string_view stale : {kJob, kStatus, kSummary}) {
+    TROUPE_RETURN_IF_ERROR(store.Remove(stale));
+  }
+  TROUPE_RETURN_IF_ERROR(store.Write(kStartTime, absl::StrCat(absl::ToUnixMicros(absl::Now())),
+                                     Store::Durability::kSurvivesKill));
+  const Credentials credentials = NewCredentials();
+  const Json json = {{"token", credentials.token},
+                     {"certificate", credentials.certificate_pem},
+                     {"private_key", credentials.private_key_pem}};
+  return store.Write(kCredentials, DumpJson(json), Store::Durability::kSurvivesKill);
+}
+
+absl::StatusOr<Credentials> ReadCredentials(const Store& store) {
+  TROUPE_ASSIGN_OR_RETURN(const std::string text, store.Read(kCredentials));
+  auto credentials = ReadJson(text, [](const Json& json) {
+    return Credentials{json.at("token"), json.at("certificate"), json.at("private_key")};
+  });
+  if (credentials.ok() && !credentials->token.empty()) return credentials;
+  // The parser's own message would quote the secrets.
+  return absl::DataLossError(store.Describe(kCredentials) + " is damaged");
+}
+
+}  // namespace troupe::run_files

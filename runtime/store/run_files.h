@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "runtime/rpc/credentials.h"
+#include "runtime/store/store.h"
+
+// The names in a run folder. docs/runs.md describes the public ones.
+namespace troupe::run_files {
+
+inline constexpr std::string_view kConfig = "config.toml";
+inline constexpr std::string_view kMetrics = "metrics.jsonl";
+inline constexpr std::string_view kTensorBoard = "tensorboard";
+inline constexpr std::string_view kLogs = "logs";
+inline constexpr std::string_view kCheckpoints = "checkpoints";
+inline constexpr std::string_view kStatus = "status.json";
+inline constexpr std::string_view kSummary = "summary.json";
+
+// What only a running job needs. It is private to the job's user, and removed at the end.
+inline constexpr std::string_view kJob = ".job";
+inline constexpr std::string_view kCredentials = ".job/credentials.json";
+inline constexpr std::string_view kStartTime = ".job/start-time";
+inline constexpr std::string_view kControllerAddress = ".job/controller-address";
+inline constexpr std::string_view kControllerState = ".job/controller-state";
+// Requests are files, so they wait for a controller that is restarting and need no network.
+// kStop is empty, or holds the error with which the job is to fail.
+inline constexpr std::string_view kStop = ".job/stop";
+inline constexpr std::string_view kPolicyReplicas = ".job/policy-replicas";
+inline constexpr std::string_view kRolloutReplicas = ".job/rollout-replicas";
+
+// Held by dispatch_job and by the controller while they run.
+inline constexpr std::string_view kSupervisorLock = ".supervisor.lock";
+inline constexpr std::string_view kControllerLock = ".controller.lock";
+
+// Clears what an earlier job left of its end, and writes new credentials.
+absl::Status BeginJob(Store& store);
+absl::StatusOr<Credentials> ReadCredentials(const Store& store);
+
+}  // namespace troupe::run_files

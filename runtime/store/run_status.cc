@@ -1,0 +1,108 @@
+#include "runtime/store/run_status.h"
+
+#include <limits>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "runtime/data/json.h"
+#include "runtime/store/checkpoint.h"
+#include "runtime/store/run_files.h"
+
+// JSON's null stands for an empty optional.
+template <typename T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  static void to_json(troupe::Json& json, const std::optional<T>& value) {
+    json = value ? troupe::Json(*value) : troupe::Json();
+  }
+  static void from_json(const troupe::Json& json, std::optional<T>& value) {
+    value = json.is_null() ? std::nullopt : std::optional(json.get<T>());
+  }
+};
+
+namespace troupe {
+
+void to_json(Json& json, const ProcessStatus& process) {
+  json = {{"role", RoleName(process.slot.role)},
+          {"replica", process.slot.replica},
+          {"rank", process.slot.rank},
+          {"host", process.host},
+          {"pid", process.pid},
+          {"activity", process.activity}};
+}
+
+void from_json(const Json& json, ProcessStatus& process) {
+  process = {{wire::CONTROLLER, json.at("replica"), json.at("rank")},
+             json.at("host"),
+             json.at("pid"),
+             json.at("activity")};
+  for (const wire::Role role : {wire::POLICY, wire::ROLLOUT}) {
+    if (json.at("role") == RoleName(role)) process.slot.role = role;
+  }
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunStatus, state, iteration, env_steps, total_env_steps,
+                                   mean_return, steps_per_second, policy_replicas, rollout_replicas,
+                                   waiting_for, waiting_reason, processes, unresponsive, notices,
+                                   notice_count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, episodes, mean_return, std_return, min_return,
+                                   max_return, mean_length)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSummary, status, error, iterations, env_steps, train_seconds,
+                                   wall_seconds, max_lag_seen, weights_checksum, checkpoint, eval)
+
+namespace {
+
+template <typename T>
+absl::StatusOr<T> ReadRecord(const Store& store, std::string_view path) {
+  TROUPE_ASSIGN_OR_RETURN(const std::string text, store.Read(path));
+  auto record = ReadJson(text, [](const Json& json) { return json.get<T>(); });
+  if (!record.ok()) return Annotate(record.status(), "cannot load " + store.Describe(path));
+  return record;
+}
+
+}  // namespace
+
+void MarkEnded(std::string state, RunStatus& status) {
+  status.state = std::move(state);
+  status.waiting_for.clear();
+  status.waiting_reason.clear();
+  status.processes.clear();
+  status.unresponsive.clear();
+}
+
+std::string ToJson(const RunStatus& status) { return DumpJson(status, 2) + "\n"; }
+
+std::string ToJson(const RunSummary& summary) { return DumpJson(summary, 2) + "\n"; }
+
+absl::StatusOr<RunStatus> ReadStatus(const Store& store) {
+  return ReadRecord<RunStatus>(store, run_files::kStatus);
+}
+
+absl::StatusOr<RunSummary> ReadSummary(const Store& store) {
+  return ReadRecord<RunSummary>(store, run_files::kSummary);
+}
+
+absl::Status EndJob(Store& store, RunSummary summary) {
+  if (const std::vector<int64_t> iterations = ListCheckpoints(store); !iterations.empty()) {
+    const std::string folder = CheckpointFolder(iterations.back());
+    if (const auto manifest = ReadManifest(store, folder); manifest.ok()) {
+      summary.iterations = iterations.back();
+      summary.env_steps = manifest->env_steps;
+      summary.train_seconds = manifest->shard.train_seconds();
+      summary.max_lag_seen = manifest->shard.max_lag_seen();
+      summary.weights_checksum = FormatChecksum(manifest->shard.weights_checksum());
+      summary.checkpoint = folder;
+    }
+  }
+  int64_t start_micros = 0;
+  if (absl::SimpleAtoi(store.Read(run_files::kStartTime).value_or(""), &start_micros)) {
+    summary.wall_seconds = absl::ToDoubleSeconds(absl::Now() - absl::FromUnixMicros(start_micros));
+  }
+  // Sweeping comes first: on a full disk it makes room for the summary.
+  absl::Status status = SweepCheckpoints(store, std::numeric_limits<int64_t>::max());
+  status.Update(store.Write(run_files::kSummary, ToJson(summary),
+                            Store::Durability::kSurvivesPowerLoss));
+  status.Update(store.Remove(run_files::kJob));
+  return status;
+}
+
+}  // namespace troupe

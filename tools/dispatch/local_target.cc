@@ -1,0 +1,253 @@
+#include "tools/dispatch/local_target.h"
+
+#include <csignal>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "runtime/base/status.h"
+#include "runtime/process/child.h"
+#include "runtime/process/event_loop.h"
+#include "runtime/protocol/timing.h"
+#include "runtime/store/run_files.h"
+#include "tools/dispatch/console.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
+constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
+// A process that lasted this long, in a job that advanced, was not in a crash loop.
+constexpr absl::Duration kHealthyAge = absl::Seconds(10);
+// One Ctrl-C can arrive twice, directly and through a wrapper.
+constexpr absl::Duration kSignalEcho = absl::Milliseconds(500);
+constexpr absl::Duration kTouchSlack = absl::Milliseconds(400);
+constexpr int64_t kLogTailBytes = 2000;
+
+std::string LogName(const Slot& slot) {
+  return absl::StrCat(run_files::kLogs, "/", absl::StrReplaceAll(slot.Name(), {{" ", "-"}}), ".log");
+}
+
+class Supervisor {
+ public:
+  Supervisor(const Config& config, const fs::path& run)
+      : timing_(config.faults()),
+        max_restarts_(config.faults().max_restarts()),
+        run_(run),
+        store_(OpenFolderStore(run)) {}
+
+  absl::StatusOr<RunSummary> Run(const Plan& plan) {
+    std::vector<int> stops = {SIGINT, SIGTERM};
+    if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) stops.push_back(SIGHUP);  // Unless under nohup.
+    loop_.OnSignals(stops, [this](int) { OnStopSignal(); });
+    loop_.OnSignals({SIGCHLD}, [this](int) { Supervise(); });
+    loop_.Every(kTickPeriod, [this] { Supervise(); });
+    children_.try_emplace(kController.slot);
+    for (const Plan::Replica& replica : plan.replicas) children_.try_emplace(replica.slot);
+    Supervise();
+    loop_.Run();
+
+    for (const auto& [slot, child] : children_) {
+      if (child.pid != 0) KillAndReap(child.pid);
+    }
+    ReadStatusFile();
+    console_.Finish();
+    if (auto summary = ReadSummary(*store_); summary.ok()) {
+      store_->Remove(run_files::kJob).IgnoreError();
+      return summary;
+    }
+    RunSummary summary;
+    summary.status = failure_.empty() ? "stopped" : "failed";
+    summary.error = failure_;
+    const absl::Status ended = EndJob(*store_, summary);
+    TROUPE_RETURN_IF_ERROR(failure_.empty() ? ended : Annotate(ended, failure_));
+    return ReadSummary(*store_);
+  }
+
+ private:
+  struct Child {
+    pid_t pid = 0;
+    absl::Time start_at = AwakeClock::Start();  // When it started, or next will.
+    int64_t iteration_at_start = 0;
+    int64_t log_offset = 0;
+    int64_t deaths = 0;  // In a row.
+    bool frozen = false;
+  };
+
+  void Supervise() {
+    now_ = clock_.Advance(SteadyNow());
+    ReadStatusFile();
+    while (const std::optional<Death> death = Reap()) OnDeath(*death);
+    if (store_->Exists(run_files::kSummary)) {
+      // The controller sees the replicas out before it exits, but may be frozen.
+      if (children_[kController.slot].pid == 0 || ControllerIsFrozen()) loop_.Stop();
+      return;
+    }
+    KillFrozen();
+    FollowScale();
+    for (auto& [slot, child] : children_) {
+      const bool needed = slot == kController.slot || (!stopping() && IsWanted(slot));
+      if (child.pid == 0 && needed && now_ >= child.start_at) Start(slot, child);
+    }
+  }
+
+  void ReadStatusFile() {
+    if (auto status = ReadStatus(*store_); status.ok()) {
+      status_ = *std::move(status);
+      console_.Show(*status_);
+    }
+  }
+
+  // The controller's word is followed, not the request's, so that it expects whoever is started.
+  bool IsWanted(const Slot& slot) const {
+    return !status_ || slot.replica < (slot.role == wire::POLICY ? status_->policy_replicas
+                                                                 : status_->rollout_replicas);
+  }
+
+  void FollowScale() {
+    for (const wire::Role role : {wire::POLICY, wire::ROLLOUT}) {
+      for (Slot slot{role, 0}; status_ && IsWanted(slot); ++slot.replica) {
+        children_.try_emplace(slot);
+      }
+    }
+  }
+
+  void Start(const Slot& slot, Child& child) {
+    std::vector<std::string> argv = {SiblingProgram("troupe"), RoleName(slot.role), "--run", run_};
+    if (slot != kController.slot) argv.insert(argv.end(), {"--replica", absl::StrCat(slot.replica)});
+    child = {.start_at = now_,
+             .iteration_at_start = status_ ? status_->iteration : 0,
+             .log_offset = store_->Size(LogName(slot)).value_or(0),
+             .deaths = child.deaths};
+    const absl::StatusOr<pid_t> pid = Spawn(argv, store_->Describe(LogName(slot)));
+    if (!pid.ok()) return OnFailure(slot, child, "did not start", pid.status().message());
+    child.pid = *pid;
+    if (slot == kController.slot) {
+      controller_touch_ = LastTouch();
+      controller_due_ = now_ + std::max(timing_.startup_timeout, timing_.heartbeat_timeout);
+    }
+  }
+
+  void OnDeath(const Death& death) {
+    for (auto& [slot, child] : children_) {
+      if (child.pid != death.pid) continue;
+      child.pid = 0;
+      if (store_->Exists(run_files::kSummary) || (stopping() && slot != kController.slot)) return;
+      if (!death.clean) {
+        return OnFailure(slot, child, child.frozen ? "stopped responding" : death.how,
+                         LastWords(slot, child));
+      }
+      child.start_at = now_ + 5 * kFirstBackoff;  // It was told to leave.
+    }
+  }
+
+  void OnFailure(const Slot& slot, Child& child, std::string_view how, std::string_view words) {
+    const bool advanced = status_ && status_->iteration > child.iteration_at_start;
+    if (advanced && now_ - child.start_at >= kHealthyAge) child.deaths = 0;
+    const std::string what =
+        absl::StrCat(slot.Name(), " ", how, words.empty() ? "" : ": ", words);
+    if (++child.deaths <= max_restarts_) {
+      console_.Say(absl::StrCat(what, "\nRestarting ", slot.Name(), " (", child.deaths, " of ",
+                                max_restarts_, ")"));
+      child.start_at =
+          now_ + std::min(kLongestBackoff, kFirstBackoff * (1 << std::min<int64_t>(child.deaths - 1, 20)));
+      return;
+    }
+    child.start_at = absl::InfiniteFuture();
+    if (failure_.empty()) {
+      failure_ = absl::StrCat(what, "\n", slot.Name(), " has had its ", max_restarts_,
+                              " restarts (faults.max_restarts); its log is ",
+                              store_->Describe(LogName(slot)));
+    }
+    if (slot == kController.slot || !RequestStop()) loop_.Stop();
+  }
+
+  // Its error, or else the end of a log that looks like a crash.
+  std::string LastWords(const Slot& slot, const Child& child) const {
+    const int64_t size = store_->Size(LogName(slot)).value_or(0);
+    const std::string tail =
+        "\n" + store_->Read(LogName(slot), std::max(child.log_offset, size - kLogTailBytes))
+                   .value_or("");
+    constexpr std::string_view kError = "\nerror: ";
+    if (const size_t error = tail.rfind(kError); error != std::string::npos) {
+      const size_t start = error + kError.size();
+      return tail.substr(start, tail.find('\n', start) - start);
+    }
+    // What follows the last routine line, each of which starts with I and a date.
+    size_t start = 0;
+    for (size_t line = tail.find("\nI"); line != std::string::npos; line = tail.find("\nI", line + 1)) {
+      if (absl::ascii_isdigit(tail[line + 2])) start = std::min(tail.find('\n', line + 1), tail.size());
+    }
+    return std::string(absl::StripAsciiWhitespace(std::string_view(tail).substr(start)));
+  }
+
+  void KillFrozen() {
+    const auto kill_child = [](Child& child) {
+      child.frozen = true;
+      kill(child.pid, SIGKILL);
+    };
+    if (ControllerIsFrozen()) kill_child(children_[kController.slot]);
+    if (!status_) return;
+    for (const ProcessStatus& process : status_->unresponsive) {
+      const auto found = children_.find(process.slot);
+      if (found != children_.end() && found->second.pid != 0 && found->second.pid == process.pid) {
+        kill_child(found->second);
+      }
+    }
+  }
+
+  bool ControllerIsFrozen() {
+    if (const fs::file_time_type touch = LastTouch(); touch != controller_touch_) {
+      controller_touch_ = touch;
+      controller_due_ = now_ + timing_.heartbeat_timeout + kTouchSlack;
+    }
+    return children_[kController.slot].pid != 0 && now_ > controller_due_;
+  }
+
+  fs::file_time_type LastTouch() const {
+    std::error_code ignored;
+    return fs::last_write_time(run_ / run_files::kControllerLock, ignored);
+  }
+
+  void OnStopSignal() {
+    if (!signalled_at_) {
+      signalled_at_ = now_;
+      console_.Say("Stopping at a checkpoint. Interrupt again to stop at once.");
+      if (!RequestStop()) loop_.Stop();
+    } else if (now_ - *signalled_at_ > kSignalEcho) {
+      loop_.Stop();
+    }
+  }
+
+  bool RequestStop() {
+    return store_->Write(run_files::kStop, failure_, Store::Durability::kSurvivesKill).ok();
+  }
+
+  bool stopping() const { return signalled_at_ || !failure_.empty(); }
+
+  const Timing timing_;
+  const int64_t max_restarts_;
+  const fs::path run_;
+  const std::unique_ptr<Store> store_;
+  EventLoop loop_;
+  Console console_;
+  AwakeClock clock_;
+  absl::Time now_ = AwakeClock::Start();
+
+  std::map<Slot, Child> children_;
+  std::optional<RunStatus> status_;
+  fs::file_time_type controller_touch_;
+  absl::Time controller_due_;
+  std::optional<absl::Time> signalled_at_;
+  std::string failure_;
+};
+
+}  // namespace
+
+absl::StatusOr<RunSummary> RunLocally(const Config& config, const Plan& plan, const fs::path& run) {
+  return Supervisor(config, run).Run(plan);
+}
+
+}  // namespace troupe

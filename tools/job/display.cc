@@ -1,0 +1,63 @@
+#include "tools/job/display.h"
+
+#include <algorithm>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+
+namespace troupe {
+
+std::string WithCommas(int64_t number) {
+  std::string digits = absl::StrCat(number);
+  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  return digits;
+}
+
+std::string ProgressLine(const RunStatus& status) {
+  const double done = static_cast<double>(status.env_steps) /
+                      static_cast<double>(std::max<int64_t>(status.total_env_steps, 1));
+  std::string line = absl::StrFormat("%3d%%  %s steps", static_cast<int>(100 * done),
+                                     WithCommas(status.env_steps));
+  if (status.mean_return) absl::StrAppendFormat(&line, "  return %.1f", *status.mean_return);
+  if (!status.waiting_for.empty()) {
+    const auto named = std::span(status.waiting_for).first(std::min<size_t>(status.waiting_for.size(), 3));
+    absl::StrAppend(&line, "  waiting for ", absl::StrJoin(named, ", "),
+                    named.size() < status.waiting_for.size() ? " and more" : "", " (",
+                    status.waiting_reason, ")");
+  } else if (status.state == "evaluating" || status.state == "stopping") {
+    absl::StrAppend(&line, "  ", status.state);
+  } else if (status.steps_per_second > 0) {
+    absl::StrAppend(&line, "  ", WithCommas(static_cast<int64_t>(status.steps_per_second)),
+                    " steps/s");
+  }
+  return line;
+}
+
+std::string DescribeSummary(const RunSummary& summary, const std::string& run) {
+  std::string text = absl::StrFormat("The job %s at %s steps, after %.1f s of training.\n",
+                                     summary.status, WithCommas(summary.env_steps),
+                                     summary.train_seconds);
+  if (summary.eval) {
+    absl::StrAppendFormat(&text, "Mean return: %.1f (standard deviation %.1f, %s episodes)\n",
+                          summary.eval->mean_return, summary.eval->std_return,
+                          WithCommas(summary.eval->episodes));
+  }
+  absl::StrAppend(&text, "Results: ", run, "\n");
+  if (summary.status != "succeeded" && summary.checkpoint) {
+    absl::StrAppend(&text, "To go on: dispatch_job --resume ", ShellQuote(run), "\n");
+  }
+  return text;
+}
+
+std::string ShellQuote(const std::string& word) {
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("/._-").find(c) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, plain)) return word;
+  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
+}
+
+}  // namespace troupe

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "runtime/store/run_status.h"
+
+// How a run is put into words.
+namespace troupe {
+
+// 1234567 as "1,234,567".
+std::string WithCommas(int64_t number);
+
+std::string ProgressLine(const RunStatus& status);
+
+// Several lines, each ending in a newline.
+std::string DescribeSummary(const RunSummary& summary, const std::string& run);
+
+// The word as a shell must be given it.
+std::string ShellQuote(const std::string& word);
+
+}  // namespace troupe

@@ -1,0 +1,89 @@
+#include "tools/job/run_folder.h"
+
+#include <unistd.h>
+
+#include "absl/time/clock.h"
+#include "runtime/config/budget.h"
+#include "runtime/config/config.h"
+#include "runtime/metrics/metrics_log.h"
+#include "runtime/store/file_lock.h"
+#include "runtime/store/run_files.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status CopyOrigin(const Origin& origin, Store& store) {
+  Manifest manifest = origin.checkpoint.manifest;
+  TROUPE_RETURN_IF_ERROR(WriteShard(store, origin.checkpoint.tensors, manifest.shard));
+  TROUPE_RETURN_IF_ERROR(CommitCheckpoint(store, manifest));
+  if (!origin.run) return absl::OkStatus();
+  const absl::StatusOr<std::string> metrics = OpenFolderStore(*origin.run)->Read(run_files::kMetrics);
+  return metrics.ok() ? store.Append(run_files::kMetrics, *metrics) : absl::OkStatus();
+}
+
+}  // namespace
+
+bool IsRun(const fs::path& folder) { return OpenFolderStore(folder)->Exists(run_files::kConfig); }
+
+bool IsRunning(const fs::path& run) {
+  return FileLock::IsHeld(run / run_files::kSupervisorLock) ||
+         FileLock::IsHeld(run / run_files::kControllerLock);
+}
+
+absl::StatusOr<fs::path> FindRun(const std::string& named) {
+  std::error_code error;
+  fs::path run = fs::canonical(named, error);
+  if (!error && IsRun(run)) return run;
+  return absl::InvalidArgumentError(
+      absl::StrCat(named, " is not a run (", error ? error.message() : "it has no config.toml",
+                   "); name a run's folder, such as outputs/latest"));
+}
+
+absl::StatusOr<fs::path> NewRunFolder(const fs::path& root, const std::string& name) {
+  std::error_code error;
+  fs::create_directories(root, error);
+  const fs::path real_root = error ? root : fs::canonical(root, error);
+  // A second job in the same second tells the time more finely.
+  for (const char* format = "%Y%m%d-%H%M%S"; !error; format = "%Y%m%d-%H%M%E6S") {
+    fs::path run = real_root / absl::StrCat(name, "-",
+                                            absl::FormatTime(format, absl::Now(),
+                                                             absl::LocalTimeZone()));
+    if (fs::create_directory(run, error)) return run;
+  }
+  return absl::InvalidArgumentError(absl::StrCat("cannot make a run folder in ", root.string(), ": ",
+                                                 error.message(),
+                                                 "; choose another --output-root-path"));
+}
+
+absl::Status LinkLatest(const fs::path& run) {
+  const fs::path link = run.parent_path() / "latest";
+  const fs::path draft = run.parent_path() / absl::StrCat(".latest-", getpid());
+  std::error_code error;
+  if (const fs::file_status old = fs::symlink_status(link, error);
+      fs::exists(old) && !fs::is_symlink(old)) {
+    return absl::AlreadyExistsError(link.string() + " is not a link, and is left as it is");
+  }
+  fs::create_directory_symlink(run.filename(), draft, error);
+  if (!error) fs::rename(draft, link, error);
+  return absl::ErrnoToStatus(error.value(), "cannot link " + link.string());
+}
+
+absl::Status PrepareRun(const Job& job, const fs::path& run) {
+  const std::unique_ptr<Store> store = OpenFolderStore(run);
+  TROUPE_RETURN_IF_ERROR(store->Write(run_files::kConfig, ToToml(job.config),
+                                      Store::Durability::kSurvivesPowerLoss));
+  if (job.origin) {
+    if (job.origin->run != run) TROUPE_RETURN_IF_ERROR(CopyOrigin(*job.origin, *store));
+    TROUPE_RETURN_IF_ERROR(
+        MetricsLog(*store, BatchSize(job.config)).Rewind(job.origin->iteration()).status());
+  }
+  std::error_code error;
+  fs::create_directory(run / run_files::kLogs, error);
+  TROUPE_RETURN_IF_ERROR(
+      absl::ErrnoToStatus(error.value(), "cannot make " + store->Describe(run_files::kLogs)));
+  return run_files::BeginJob(*store);
+}
+
+}  // namespace troupe

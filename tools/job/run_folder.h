@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tools/job/job.h"
+
+namespace troupe {
+
+bool IsRun(const std::filesystem::path& folder);
+
+// Whether dispatch_job or a controller is at work on the run.
+bool IsRunning(const std::filesystem::path& run);
+
+// The real path of a run that the user named, or InvalidArgument.
+absl::StatusOr<std::filesystem::path> FindRun(const std::string& named);
+
+// Makes ROOT/NAME-TIME, which no other job can have made, and returns its real path.
+absl::StatusOr<std::filesystem::path> NewRunFolder(const std::filesystem::path& root,
+                                                   const std::string& name);
+
+// Points the link `latest`, beside the run, at it.
+absl::Status LinkLatest(const std::filesystem::path& run);
+
+// Readies a folder, whose lock the caller holds, for a controller to start the job in. A job that
+// resumes from elsewhere gets a copy of its checkpoint and of the metrics up to it.
+absl::Status PrepareRun(const Job& job, const std::filesystem::path& run);
+
+}  // namespace troupe

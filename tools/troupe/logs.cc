@@ -1,0 +1,46 @@
+// troupe logs.
+
+#include <iostream>
+#include <map>
+
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "runtime/store/run_files.h"
+#include "tools/job/run_folder.h"
+#include "tools/troupe/verbs.h"
+
+namespace troupe {
+namespace {
+
+// Prints what each log has gained since `offsets`. A line that is still being written waits, unless
+// this is the last look.
+absl::Status PrintNewLines(const Store& store, std::map<std::string, int64_t>& offsets, bool last) {
+  for (const std::string& file : store.List(run_files::kLogs)) {
+    std::string_view name = file;
+    if (!absl::ConsumeSuffix(&name, ".log")) continue;
+    TROUPE_ASSIGN_OR_RETURN(std::string text,
+                            store.Read(absl::StrCat(run_files::kLogs, "/", file), offsets[file]));
+    if (!last) text.resize(text.rfind('\n') + 1);
+    offsets[file] += std::ssize(text);
+    for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+      std::cout << "[" << name << "] " << line << "\n";
+    }
+  }
+  std::cout.flush();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ShowLogs(const std::filesystem::path& run, bool follow) {
+  const std::unique_ptr<Store> store = OpenFolderStore(run);
+  std::map<std::string, int64_t> offsets;
+  while (follow && IsRunning(run)) {
+    TROUPE_RETURN_IF_ERROR(PrintNewLines(*store, offsets, /*last=*/false));
+    absl::SleepFor(absl::Milliseconds(200));
+  }
+  return PrintNewLines(*store, offsets, /*last=*/true);
+}
+
+}  // namespace troupe

@@ -1,0 +1,96 @@
+// troupe: the verbs that look at and steer a run, and the roles that a job is made of.
+
+#include <iostream>
+
+#include "runtime/config/config.h"
+#include "runtime/protocol/limits.h"
+#include "tools/job/flags.h"
+#include "tools/job/run_folder.h"
+#include "tools/troupe/verbs.h"
+
+namespace troupe {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.require_subcommand(1);
+    AddRunVerb("status", "Shows a job's state and processes, and whom it waits for",
+               [this](const auto& run) { return ShowStatus(run, json_); })
+        .add_flag("--json", json_, "As JSON");
+    AddRunVerb("logs", "Prints every process's log",
+               [this](const auto& run) { return ShowLogs(run, follow_); })
+        .add_flag("-f,--follow", follow_, "Goes on until the job ends");
+    AddRunVerb("cancel", "Stops a job at a checkpoint, and waits for it to end", Cancel);
+    CLI::App& scale =
+        AddRunVerb("scale", "Changes a running job's replica counts",
+                   [this](const auto& run) { return Scale(run, learners_, rollouts_); });
+    scale.add_option("--n-policy-replicas", learners_)->check(CLI::Range(1, kMaxReplicas));
+    scale.add_option("--n-rollout-replicas", rollouts_)->check(CLI::Range(1, kMaxReplicas));
+
+    AddVerb("config-reference", "Prints every config key, as Markdown", [] {
+      std::cout << ConfigReference();
+      return absl::OkStatus();
+    });
+
+    AddConfigFlags(AddRole(wire::CONTROLLER, "Runs a job's controller, and sets up its folder"),
+                   role_.job);
+    AddRole(wire::POLICY, "Runs one learner");
+    AddRole(wire::ROLLOUT, "Runs one rollout replica");
+  }
+
+  int Run(int argc, char** argv) {
+    if (const std::optional<int> status = ParseCommandLine(app_, argc, argv)) return *status;
+    return ReportOutcome(action_());
+  }
+
+ private:
+  using Action = std::function<absl::Status()>;
+
+  CLI::App& AddVerb(const std::string& name, const std::string& help, const Action& action) {
+    return *app_.add_subcommand(name, help)->callback([this, action] { action_ = action; });
+  }
+
+  CLI::App& AddRunVerb(const std::string& name, const std::string& help,
+                       const std::function<absl::Status(const std::filesystem::path&)>& action) {
+    CLI::App& verb = AddVerb(name, help, [this, action]() -> absl::Status {
+      TROUPE_ASSIGN_OR_RETURN(const std::filesystem::path run, FindRun(run_));
+      return action(run);
+    });
+    verb.add_option("RUN", run_, "A run's folder, such as outputs/latest")->required();
+    return verb;
+  }
+
+  CLI::App& AddRole(wire::Role role, const std::string& help) {
+    const bool controls = role == wire::CONTROLLER;
+    CLI::App& verb = AddVerb(RoleName(role), help, [=, this] {
+      return controls ? BeController(role_) : BeReplica(role, role_);
+    });
+    verb.group("Roles, for starting processes by hand");
+    verb.add_option("--run", role_.run, "The run's folder, which every process must see")
+        ->required();
+    if (!controls) {
+      verb.add_option("--replica", role_.replica, "Its index within its role")
+          ->check(CLI::Range(0, kMaxReplicas - 1));
+    }
+    if (role != wire::ROLLOUT) {
+      verb.add_option("--listen", role_.listen, "This host's address; any but loopback uses TLS")
+          ->capture_default_str();
+    }
+    return verb;
+  }
+
+  CLI::App app_{"Looks at and steers the jobs that dispatch_job starts.", "troupe"};
+  Action action_;
+  std::string run_;
+  bool json_ = false;
+  bool follow_ = false;
+  std::optional<int> learners_;
+  std::optional<int> rollouts_;
+  RoleFlags role_;
+};
+
+}  // namespace
+}  // namespace troupe
+
+int main(int argc, char** argv) { return troupe::CommandLine().Run(argc, argv); }

@@ -1,0 +1,84 @@
+#include <csignal>
+#include <cstdlib>
+
+#include "absl/debugging/failure_signal_handler.h"
+#include "absl/debugging/symbolize.h"
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log.h"
+#include "controller/server.h"
+#include "learner/replica.h"
+#include "rollout/replica.h"
+#include "runtime/config/config.h"
+#include "runtime/store/run_files.h"
+#include "tools/job/run_folder.h"
+#include "tools/troupe/verbs.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+void SetUpProcess(const Slot& slot) {
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+  absl::InitializeSymbolizer("troupe");
+  absl::InstallFailureSignalHandler({});
+  std::signal(SIGTERM, SIG_DFL);  // It is a request, not a crash.
+  std::signal(SIGPIPE, SIG_IGN);
+  // Before any thread starts. LibTorch's threads would otherwise spin against the other replicas.
+  setenv("OMP_WAIT_POLICY", "PASSIVE", /*overwrite=*/0);
+  LOG(INFO) << "Starting " << slot.Name() << " as process " << getpid() << " on " << HostName();
+}
+
+// A controller takes over a job that is under way, or else begins one: anew in an empty folder, and
+// from its checkpoint in a run that has ended.
+absl::StatusOr<Config> OpenJob(const fs::path& run, JobFlags flags, const Store& store) {
+  if (store.Exists(run_files::kCredentials) && !store.Exists(run_files::kSummary)) {
+    const std::string path = store.Describe(run_files::kConfig);
+    TROUPE_ASSIGN_OR_RETURN(const LoadedConfig stored, LoadConfigFile(path));
+    if (!flags.configures()) return stored.config;
+    if (!flags.config_path) flags.config_path = path;
+    TROUPE_ASSIGN_OR_RETURN(const Job asked, ResolveJob(flags));
+    if (ToToml(asked.config) == ToToml(stored.config)) return stored.config;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the job in ", run.string(), " is under way with another config; drop the config flags to "
+        "take it over, or use dispatch_job --resume"));
+  }
+  if (!ListCheckpoints(store).empty()) {
+    flags.resume = run;
+  } else if (IsRun(run) && !flags.config_path) {
+    flags.config_path = store.Describe(run_files::kConfig);
+  }
+  TROUPE_ASSIGN_OR_RETURN(const Job job, ResolveJob(flags));
+  TROUPE_RETURN_IF_ERROR(PrepareRun(job, run));
+  return job.config;
+}
+
+}  // namespace
+
+absl::Status BeController(const RoleFlags& flags) {
+  SetUpProcess(kController.slot);
+  std::error_code error;
+  fs::create_directories(flags.run, error);
+  const fs::path run = error ? fs::path() : fs::canonical(flags.run, error);
+  if (error) return absl::InvalidArgumentError("--run " + flags.run + ": " + error.message());
+  const absl::StatusOr<FileLock> lock = FileLock::Acquire(run / run_files::kControllerLock);
+  if (absl::IsAlreadyExists(lock.status())) {
+    return absl::InvalidArgumentError("a controller is already running in " + run.string());
+  }
+  TROUPE_RETURN_IF_ERROR(lock.status());
+  const std::unique_ptr<Store> store = OpenFolderStore(run);
+  TROUPE_ASSIGN_OR_RETURN(const Config config, OpenJob(run, flags.job, *store));
+  controller::RunServer(config, *store, *lock, flags.listen);
+}
+
+absl::Status BeReplica(wire::Role role, const RoleFlags& flags) {
+  const Slot slot{role, flags.replica};
+  SetUpProcess(slot);
+  TROUPE_ASSIGN_OR_RETURN(const ReplicaContext context, ReplicaContext::Open({flags.run, slot}));
+  if (role == wire::POLICY) learner::RunReplica(context, flags.listen);
+  rollout::RunReplica(context);
+}
+
+}  // namespace troupe

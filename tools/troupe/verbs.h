@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "runtime/protocol/messages.h"
+#include "tools/job/job.h"
+
+namespace troupe {
+
+// The verbs that look at or steer a run. They use its folder alone, so they work wherever that is
+// mounted, and while the controller is down.
+absl::Status ShowStatus(const std::filesystem::path& run, bool json);
+absl::Status ShowLogs(const std::filesystem::path& run, bool follow);
+absl::Status Cancel(const std::filesystem::path& run);
+absl::Status Scale(const std::filesystem::path& run, std::optional<int> policy_replicas,
+                   std::optional<int> rollout_replicas);
+
+// The roles. Each returns only if it cannot start.
+struct RoleFlags {
+  std::string run;
+  std::string listen = "127.0.0.1";
+  int replica = 0;
+  JobFlags job;
+};
+absl::Status BeController(const RoleFlags& flags);
+absl::Status BeReplica(wire::Role role, const RoleFlags& flags);
+
+}  // namespace troupe
