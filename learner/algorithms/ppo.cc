@@ -82,7 +82,8 @@ struct ValueLoss {
     const float error = *value - returns[i];
     const float move = *value - old_values[i];
     const float held_error = old_values[i] + std::clamp(move, -clip, clip) - returns[i];
-    const bool clipped = clip > 0 && std::abs(move) > clip && std::abs(held_error) > std::abs(error);
+    const bool clipped =
+        clip > 0 && std::abs(move) > clip && std::abs(held_error) > std::abs(error);
     minibatch.statistic(kValueLoss, row) = clipped ? held_error * held_error : error * error;
     *d_value = clipped ? 0 : 2 * error * weight * minibatch.share;
   }
@@ -158,7 +159,8 @@ class Ppo final : public Algorithm {
 
     const int64_t finals = std::ssize(batch.final_samples);
     outputs_.resize(finals);
-    critic_->Forward(device, policy_->Inputs(device, batch.final_observations.data(), finals, rows_),
+    critic_->Forward(device,
+                     policy_->Inputs(device, batch.final_observations.data(), finals, rows_),
                      finals, outputs_.data());
     final_values_.resize(samples);
     for (int64_t i = 0; i < finals; ++i) final_values_[batch.final_samples[i]] = outputs_[i];
@@ -180,7 +182,7 @@ class Ppo final : public Algorithm {
   absl::Status StandardiseAdvantages(Device device, Collective& collective, wire::Record& record) {
     Normalizer advantages(1);
     Normalizer returns(1);
-    if (const absl::Status status = advantages.Update(advantages_, collective); !status.ok()) {
+    if (absl::Status status = advantages.Update(advantages_, collective); !status.ok()) {
       if (!absl::IsOutOfRange(status)) return status;
       return absl::OutOfRangeError(
           "the advantages are not finite; set algorithm.normalize_rewards, or lower the rewards");
@@ -193,9 +195,8 @@ class Ppo final : public Algorithm {
     if (!ppo_.normalize_advantages()) return absl::OkStatus();
     ForEach(device, std::ssize(advantages_),
             [x = advantages_.data(), mean = static_cast<float>(advantages.mean(0)),
-             scale = static_cast<float>(1 / (std::sqrt(advantages.variance(0)) + 1e-8))](int64_t i) {
-              x[i] = (x[i] - mean) * scale;
-            });
+             scale = static_cast<float>(1 / (std::sqrt(advantages.variance(0)) + 1e-8))](
+                int64_t i) { x[i] = (x[i] - mean) * scale; });
     return absl::OkStatus();
   }
 
@@ -238,8 +239,9 @@ class Ppo final : public Algorithm {
           TROUPE_ASSIGN_OR_RETURN(*record.mutable_warning(), Blame(own, collective));
           continue;
         }
-        optimizer_.Step(device, {policy_->parameters(), critic_parameters_}, gradients, norm,
-                        statistics[kKl]);
+        // Before the first step, any KL is only a rollout's different rounding.
+        const double kl = steps == 0 ? 0 : statistics[kKl];
+        optimizer_.Step(device, {policy_->parameters(), critic_parameters_}, gradients, norm, kl);
         policy_->Refresh();
         critic_->SetParameters(critic_parameters_);
         for (int i = 0; i < kStatistics; ++i) sums[i] += statistics[i];
