@@ -15,8 +15,8 @@ struct AdamStep {
   float beta1;
   float beta2;
   float epsilon;
-  float step_size;         // With the first moment's bias correction.
-  float root_correction;   // The second moment's.
+  float step_size;        // With the first moment's bias correction.
+  float root_correction;  // The second moment's.
   const float* gradients;
   float* first;
   float* second;

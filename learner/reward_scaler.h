@@ -8,8 +8,8 @@
 
 namespace troupe::learner {
 
-// Divides rewards by the standard deviation of the discounted return over the whole job. It does not
-// subtract a mean, which would change what is best to do.
+// Divides rewards by the standard deviation of the discounted return over the whole job. It does
+// not subtract a mean, which would change what is best to do.
 class RewardScaler {
  public:
   RewardScaler(int64_t num_envs, double gamma) : gamma_(gamma), running_returns_(num_envs) {}

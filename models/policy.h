@@ -15,7 +15,8 @@
 
 namespace troupe {
 
-// The random streams of one step's actions: row i draws from (seed, purpose, first_index + i, step).
+// The random streams of one step's actions: row i draws from (seed, purpose, first_index + i,
+// step).
 struct ActionNoise {
   uint64_t seed;
   Purpose purpose;
