@@ -1,0 +1,6 @@
+troupe_test(actor SOURCES actor_test.cc DEPS troupe_rollout)
+
+# For test_gymnasium.py.
+add_executable(env_driver env_driver.cc)
+target_link_libraries(env_driver PRIVATE troupe_envs)
+set_target_properties(env_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)

@@ -1,0 +1,118 @@
+// Lets test_gymnasium.py drive one built-in environment, named by the only argument. Each line of
+// input gets one line of numbers:
+//
+//   spaces      observation size, choices, lower bounds, upper bounds
+//   reset N     the task's state, as the job's environment N starts
+//   set X...    the observation, after starting an episode in that state
+//   step A      reward, terminated, truncated, episode return, episode length, observation,
+//               final observation, the task's state
+
+#include <cstring>
+#include <iomanip>
+#include <iostream>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "rollout/envs/environments.h"
+
+namespace troupe {
+namespace {
+
+template <typename... Lists>
+void Print(const Lists&... lists) {
+  const auto print = [](const auto& list) {
+    for (const double value : list) std::cout << std::setprecision(17) << value << ' ';
+  };
+  (print(lists), ...);
+  std::cout << '\n' << std::flush;
+}
+
+class Driver {
+ public:
+  explicit Driver(const EnvironmentKind& kind) : kind_(kind) { Reset(0); }
+
+  // Returns false for an unknown verb.
+  bool Obey(const std::string& verb, const std::vector<double>& numbers) {
+    const wire::Spaces& spaces = kind_.spaces;
+    if (verb == "spaces") {
+      Print(std::vector<double>{1.0 * spaces.observation_size(), 1.0 * spaces.action_choices()},
+            spaces.action_low(), spaces.action_high());
+    } else if (verb == "reset") {
+      Reset(static_cast<int64_t>(numbers.at(0)));
+      Print(TaskState());
+    } else if (verb == "set" && numbers.size() == TaskState().size()) {
+      Set(numbers);
+    } else if (verb == "step") {
+      Step(static_cast<float>(numbers.at(0)));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+ private:
+  void Reset(int64_t index) {
+    environment_ =
+        kind_.make({.seed = 1, .purpose = Purpose::kReset, .indices = {index, index + 1}});
+    environment_->Reset({});
+  }
+
+  // An episode is its task's doubles, then its return and its length.
+  std::vector<double> TaskState() const {
+    std::vector<double> state(kind_.spaces.state_bytes() / sizeof(double) - 2);
+    std::memcpy(state.data(), environment_->state().data(), state.size() * sizeof(double));
+    return state;
+  }
+
+  void Set(const std::vector<double>& state) {
+    environment_->Reset({});
+    std::memcpy(environment_->state().data(), state.data(), state.size() * sizeof(double));
+    std::vector<float> observation(kind_.spaces.observation_size());
+    environment_->Observe({}, observation.data());
+    Print(observation);
+  }
+
+  void Step(float action) {
+    std::vector<float> observation(kind_.spaces.observation_size());
+    std::vector<float> last(observation.size());
+    float reward = 0;
+    uint8_t terminated = 0;
+    uint8_t truncated = 0;
+    float episode_return = 0;
+    float episode_length = 0;
+    environment_->Step({}, steps_++,
+                       {&action, observation.data(), &reward, &terminated, &truncated, last.data(),
+                        &episode_return, &episode_length});
+    Print(std::vector<double>{reward, 1.0 * terminated, 1.0 * truncated, episode_return,
+                              episode_length},
+          observation, last, TaskState());
+  }
+
+  const EnvironmentKind& kind_;
+  std::unique_ptr<Environments> environment_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+}  // namespace troupe
+
+int main(int argc, char** argv) {
+  const troupe::EnvironmentKind* kind = argc == 2 ? troupe::FindEnvironment(argv[1]) : nullptr;
+  if (kind == nullptr) {
+    std::cerr << "usage: env_driver ID\n";
+    return 2;
+  }
+  troupe::Driver driver(*kind);
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream words(line);
+    std::string verb;
+    words >> verb;
+    std::vector<double> numbers;
+    for (double number = 0; words >> number;) numbers.push_back(number);
+    if (driver.Obey(verb, numbers)) continue;
+    std::cerr << "env_driver: cannot do \"" << line << "\"\n";
+    return 2;
+  }
+  return 0;
+}
