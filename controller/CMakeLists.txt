@@ -1,4 +1,5 @@
-troupe_library(controller_machine SOURCES controller_machine.cc layout.cc roster.cc scoreboard.cc
+troupe_library(controller_machine
+               SOURCES controller_machine.cc journal.cc layout.cc roster.cc scoreboard.cc
                DEPS troupe_proto absl::statusor absl::time)
 
 troupe_library(controller SOURCES server.cc

@@ -10,10 +10,6 @@ namespace troupe::controller {
 namespace {
 
 constexpr absl::Duration kDismissalTimeout = absl::Seconds(2);
-// Status names whom the job waits for once it has not advanced for this long.
-constexpr absl::Duration kHoldupAfter = absl::Seconds(1);
-// A job that opens this many epochs without advancing is stalled, however busy that keeps it.
-constexpr int64_t kFruitlessEpochs = 8;
 
 bool SameProcesses(const std::vector<Seat>& a, const std::vector<Seat>& b) {
   return std::ranges::equal(a, b, {}, &Seat::id, &Seat::id);
@@ -34,8 +30,9 @@ Machine::Machine(const Config& config, const Recovered& recovered)
               {wire::ROLLOUT, config.rollout().parallelism().n_init_replicas()}},
       checkpoint_(recovered.checkpoint),
       committing_(recovered.checkpoint),
-      recorded_iteration_(recovered.recorded_iteration),
-      scoreboard_(config.eval().episodes()) {
+      journal_(recovered.recorded_iteration),
+      scoreboard_(config.eval().episodes()),
+      watchdog_(timing_) {
   if (checkpoint_) state_.set_epoch(std::max(state_.epoch(), checkpoint_->epoch));
   layout_.num_envs = config.env().num_envs();
   layout_.episodes = config.eval().episodes();
@@ -70,7 +67,12 @@ void Machine::Proceed() {
     return End(/*complete=*/false);
   }
   if (state_.phase() == wire::EVALUATING && scoreboard_.complete()) return End(/*complete=*/true);
-  if (needs_epoch_ && !persisting_ && now_ >= next_epoch_at_) {
+  // A new group must know of every checkpoint, or it could start from before one.
+  if (stored_ && commits_running_ == 0) {
+    // The members are those of now, since only the number and the phase must outlast a restart.
+    if (std::exchange(stored_, std::nullopt) == state_.phase()) Announce();
+  }
+  if (needs_epoch_ && !persisting_ && !stored_ && now_ >= next_epoch_at_) {
     state_.set_epoch(state_.epoch() + 1);
     roster_.StoreFences(state_);
     persisting_ = state_.phase();
@@ -88,18 +90,18 @@ void Machine::On(const Received& received) {
   if (stage_ == Stage::kDismissing) return Dismiss(id, /*at_fault=*/false, "the job has ended");
   Member* member = Admit(id, report);
   if (member == nullptr) return;
-  if (Roster::Hear(*member, report, now_)) last_work_ = now_;
+  if (Roster::Hear(*member, report, now_)) watchdog_.OnWork(now_);
   if (!report.failure().empty()) {
     On(StopRequested{absl::StrCat(id.slot.Name(), ": ", report.failure())});
   }
   if (roster_.IsStuck(*member)) {
-    const std::string why = absl::StrCat(
-        "was stuck in ",
-        member->activity == wire::Report::SAVING ? "writing a checkpoint"
-        : id.slot.role == wire::ROLLOUT          ? "an environment step"
-                                                 : "an optimiser step",
-        " for over ", absl::FormatDuration(timing_.progress_timeout),
-        " (faults.progress_timeout_seconds)");
+    const std::string why =
+        absl::StrCat("was stuck in ",
+                     member->activity == wire::Report::SAVING ? "writing a checkpoint"
+                     : id.slot.role == wire::ROLLOUT          ? "an environment step"
+                                                              : "an optimiser step",
+                     " for over ", absl::FormatDuration(timing_.progress_timeout),
+                     " (faults.progress_timeout_seconds)");
     roster_.Fence(id);
     Dismiss(id, /*at_fault=*/true, "this replica " + why);
     return Drop(id, why);
@@ -137,56 +139,56 @@ Member* Machine::Admit(const ProcessId& id, const wire::Report& report) {
 }
 
 void Machine::OnLearnerReport(Member& member, const wire::Report& report) {
-  const ProcessId& id = member.seat.id;
-  // When a learner dies its peers notice as well, and the one new group serves for all of it.
-  if (!report.group_error().empty() && !needs_group_ && state_.phase() != wire::STOPPING) {
-    needs_group_ = needs_epoch_ = true;
-    next_epoch_at_ = now_ + std::min(timing_.heartbeat_period, failed_groups_ * 2 * kTickPeriod);
-    if (++failed_groups_ > 1) Emit(Notice{absl::StrCat(id.slot.Name(), ": ", report.group_error())});
-    if (failed_groups_ > 2 && layout_.learners.size() > 1) {
-      std::vector<ProcessId> learners;
-      for (const Seat& seat : layout_.learners) learners.insert(learners.begin(), seat.id);
-      Bench(learners);
-    }
+  if (!report.group_error().empty()) OnGroupError(member.seat.id.slot, report.group_error());
+  Journal::Update update = journal_.Hear(member.seat.id, report);
+  if (update.rewind_to) {
+    Emit(Notice{absl::StrCat("Training goes back to iteration ", *update.rewind_to)});
+    Emit(RewindMetrics{*update.rewind_to});
   }
-  if (layout_.Leads(id) && report.has_group_start()) {
-    const int64_t start = report.group_start().version();
-    if (std::exchange(recorded_group_, layout_.group) != layout_.group &&
-        start < recorded_iteration_) {
-      Emit(Notice{absl::StrCat("Training goes back to iteration ", start)});
-      Emit(RewindMetrics{start});
-      recorded_iteration_ = start;
-    }
-    AppendMetrics fresh;
-    for (const wire::Record& record : report.records()) {
-      if (record.iteration() <= recorded_iteration_) continue;
-      recorded_iteration_ = record.iteration();
-      fresh.records.push_back(record);
-      if (!record.warning().empty() && record.warning() != last_warning_) {
-        last_warning_ = record.warning();
-        Emit(Notice{absl::StrCat("Iteration ", record.iteration(), ": ", record.warning())});
-      }
-    }
-    if (!fresh.records.empty()) {
-      Emit(std::move(fresh));
-      Advanced();
-    }
+  for (const wire::Record& record : update.records) {
+    if (record.warning().empty() || record.warning() == last_warning_) continue;
+    last_warning_ = record.warning();
+    Emit(Notice{absl::StrCat("Iteration ", record.iteration(), ": ", record.warning())});
+  }
+  if (!update.records.empty()) {
+    Emit(AppendMetrics{std::move(update.records)});
+    watchdog_.OnAdvance(now_);
   }
   if (report.has_shard()) OnShard(member, report.shard());
+}
+
+void Machine::OnGroupError(const Slot& learner, std::string_view error) {
+  // When a learner dies its peers notice as well, and the one new group serves for all of it.
+  if (needs_group_ || state_.phase() == wire::STOPPING) return;
+  needs_group_ = needs_epoch_ = true;
+  const int64_t failures = watchdog_.OnFailedGroup();
+  next_epoch_at_ = now_ + std::min(timing_.heartbeat_period, (failures - 1) * 2 * kTickPeriod);
+  if (failures > 1) Emit(Notice{absl::StrCat(learner.Name(), ": ", error)});
+  if (failures > 2 && layout_.learners.size() > 1) {
+    std::vector<ProcessId> learners;
+    for (const Seat& seat : layout_.learners) learners.insert(learners.begin(), seat.id);
+    Bench(learners);
+  }
 }
 
 void Machine::OnShard(Member& member, const wire::Shard& shard) {
   if (shard.serial() <= std::max(member.settled_shard, member.committing_shard)) return;
   const Commit commit{member.seat.id, shard};
   const Stamp stamp = FromWire(shard.stamp());
+  // One that is passed over comes again. It may neither hold an epoch up, nor end the job before
+  // the metrics are in.
+  if (stored_) return;
+  if (shard.last() && state_.phase() == wire::TRAINING && journal_.Awaits(stamp.version)) return;
   if (!shard.error().empty()) return Settle(commit, absl::DataLossError(shard.error()));
   if (shard.file().empty() || stamp < committing_) return Settle(commit, absl::OkStatus());
   member.committing_shard = shard.serial();
   committing_ = stamp;
+  ++commits_running_;
   Emit(commit);
 }
 
 void Machine::On(const Committed& committed) {
+  --commits_running_;
   if (committed.status.ok()) checkpoint_ = FromWire(committed.commit.shard.stamp());
   Settle(committed.commit, committed.status);
   if (const Member* member = roster_.Find(committed.commit.writer)) Answer(*member, layout_.epoch);
@@ -218,7 +220,7 @@ void Machine::Answer(const Member& member, int64_t its_epoch) {
     *envelope->mutable_plan() = layout_.PlanFor(id);
   } else {
     wire::Ack& ack = *envelope->mutable_ack();
-    if (recorded_group_ == layout_.group) ack.set_recorded_iteration(recorded_iteration_);
+    ack.set_recorded_iteration(journal_.acknowledged());
     ack.set_settled_shard(member.settled_shard);
   }
   Emit(Send{id, envelope});
@@ -256,22 +258,20 @@ void Machine::On(const Tick& /*tick*/) {
 
 // Finds the stalls that no single replica shows.
 void Machine::Watch() {
-  if (now_ - last_work_ > timing_.stall_timeout ||
-      (epochs_since_advance_ > kFruitlessEpochs && now_ - last_advance_ > timing_.stall_timeout)) {
-    return On(StopRequested{absl::StrCat("nothing advanced for ",
-                                         absl::FormatDuration(timing_.stall_timeout),
-                                         " (faults.stall_timeout_seconds); the job waited for ",
-                                         DescribeHoldup())});
+  if (watchdog_.Stalled(now_)) {
+    return On(StopRequested{
+        absl::StrCat("nothing advanced for ", absl::FormatDuration(timing_.stall_timeout),
+                     " (faults.stall_timeout_seconds); the job waited for ", DescribeHoldup())});
   }
   if (stage_ != Stage::kRunning || needs_epoch_) return;
   const auto seated = [&](wire::Role role) { return roster_.Seats(role, now_); };
   if (benchings_ > 0 && !(SameProcesses(seated(wire::POLICY), layout_.learners) &&
                           SameProcesses(seated(wire::ROLLOUT), layout_.rollouts))) {
     needs_epoch_ = true;  // A spell on the bench has ended.
-  } else if (now_ - std::max(last_work_, last_untangling_) > 3 * timing_.heartbeat_timeout &&
-             !layout_.learners.empty() && !layout_.rollouts.empty() && roster_.AllWait(now_)) {
+  } else if (watchdog_.Idle(now_) && !layout_.learners.empty() && !layout_.rollouts.empty() &&
+             roster_.AllWait(now_)) {
     Emit(Notice{"The replicas are waiting for each other: " + DescribeHoldup()});
-    last_untangling_ = now_;
+    watchdog_.OnDeadlock(now_);
     needs_epoch_ = needs_group_ = true;
     Bench(roster_.Suspects(layout_));
   }
@@ -308,16 +308,18 @@ void Machine::Dismiss(const ProcessId& id, bool at_fault, std::string_view reaso
 void Machine::On(const Persisted& persisted) {
   const wire::Phase phase = *std::exchange(persisting_, std::nullopt);
   if (stage_ != Stage::kRunning) return;
-  if (!persisted.status.ok()) {
-    const std::string problem = absl::StrCat("cannot open an epoch: ", persisted.status.message());
-    if (std::exchange(last_warning_, problem) != problem) Emit(Notice{problem});
+  const std::string problem =
+      persisted.status.ok() ? ""
+                            : absl::StrCat("cannot open an epoch: ", persisted.status.message());
+  const bool is_news = std::exchange(storage_error_, problem) != problem;
+  if (!problem.empty()) {
+    if (is_news) Emit(Notice{problem});
     next_epoch_at_ = now_ + timing_.heartbeat_period;
     if (state_.phase() != wire::STOPPING) return;
     if (state_.failure().empty()) state_.set_failure(problem);
     return End(/*complete=*/false);
   }
-  // The members are those of now, since only the number and the phase must outlast a restart.
-  if (phase == state_.phase()) Announce();
+  stored_ = phase;
 }
 
 void Machine::Announce() {
@@ -326,14 +328,14 @@ void Machine::Announce() {
   if (needs_group_ || !SameProcesses(learners, layout_.learners)) {
     layout_.group = layout_.epoch;
     layout_.checkpoint = checkpoint_;
+    journal_.OpenGroup(learners);
   }
   layout_.phase = state_.phase();
   layout_.spaces = state_.spaces();
   layout_.learners = std::move(learners);
   layout_.rollouts = roster_.Seats(wire::ROLLOUT, now_);
   needs_epoch_ = needs_group_ = false;
-  last_untangling_ = now_;
-  ++epochs_since_advance_;
+  watchdog_.OnEpoch(now_);
   for (const auto& [slot, member] : roster_.members()) Answer(member, /*its_epoch=*/0);
 }
 
@@ -341,7 +343,8 @@ void Machine::On(const StopRequested& request) {
   if (stage_ > Stage::kRunning) return;
   if (state_.failure().empty()) state_.set_failure(request.failure);
   if (state_.phase() == wire::STOPPING) return;
-  // In evaluation the last checkpoint is written, and before the first epoch there is none to write.
+  // In evaluation the last checkpoint is written, and before the first epoch there is none to
+  // write.
   if (state_.phase() == wire::EVALUATING || (stage_ == Stage::kGathering && !restarted_)) {
     return End(/*complete=*/false);
   }
@@ -353,7 +356,7 @@ void Machine::EnterPhase(wire::Phase phase) {
   state_.set_phase(phase);
   needs_epoch_ = true;
   next_epoch_at_ = now_;
-  Advanced();
+  watchdog_.OnAdvance(now_);
 }
 
 void Machine::End(bool complete) {
@@ -378,11 +381,6 @@ void Machine::On(const Finished& finished) {
   }
 }
 
-void Machine::Advanced() {
-  last_work_ = last_advance_ = now_;
-  epochs_since_advance_ = failed_groups_ = 0;
-}
-
 // ---- Status ----
 
 RunStatus Machine::Status() const {
@@ -390,12 +388,12 @@ RunStatus Machine::Status() const {
   status.state = stage_ == Stage::kGathering ? "starting" : "running";
   if (state_.phase() == wire::EVALUATING) status.state = "evaluating";
   if (state_.phase() == wire::STOPPING) status.state = "stopping";
-  status.iteration = recorded_iteration_;
-  status.env_steps = recorded_iteration_ * batch_size_;
+  status.iteration = journal_.recorded();
+  status.env_steps = status.iteration * batch_size_;
   status.total_env_steps = final_version_ * batch_size_;
   status.policy_replicas = wanted_.at(wire::POLICY);
   status.rollout_replicas = wanted_.at(wire::ROLLOUT);
-  if (stage_ == Stage::kGathering || now_ - last_advance_ > kHoldupAfter) {
+  if (stage_ == Stage::kGathering || watchdog_.HeldUp(now_)) {
     Holdup holdup = FindHoldup();
     status.waiting_for = std::move(holdup.names);
     if (!status.waiting_for.empty()) status.waiting_reason = std::move(holdup.reason);
@@ -420,7 +418,10 @@ std::vector<Slot> Machine::Missing() const {
 Holdup Machine::FindHoldup() const {
   Holdup holdup{{}, "not attached"};
   for (const Slot& slot : Missing()) holdup.names.push_back(slot.Name());
-  return holdup.names.empty() && stage_ == Stage::kRunning ? roster_.FindHoldup(now_) : holdup;
+  if (!holdup.names.empty() || stage_ != Stage::kRunning) return holdup;
+  if (needs_epoch_ && !storage_error_.empty()) return {{kController.slot.Name()}, storage_error_};
+  holdup = roster_.FindHoldup(layout_, now_);
+  return holdup.names.empty() ? Holdup{{kController.slot.Name()}, "opening an epoch"} : holdup;
 }
 
 std::string Machine::DescribeHoldup() const {

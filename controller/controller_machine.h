@@ -7,9 +7,11 @@
 #include <variant>
 #include <vector>
 
+#include "controller/journal.h"
 #include "controller/layout.h"
 #include "controller/roster.h"
 #include "controller/scoreboard.h"
+#include "controller/watchdog.h"
 
 namespace troupe::controller {
 
@@ -75,8 +77,9 @@ struct Recovered {
   int64_t recorded_iteration = 0;
 };
 
-// The controller's protocol. Every change of members or of phase opens an epoch, which is stored and
-// then announced. Only a change of learners opens a group too, so training outlives its rollouts.
+// The controller's protocol. Every change of members or of phase opens an epoch, which is stored
+// and then announced. Only a change of learners opens a group too, so training outlives its
+// rollouts.
 class Machine {
  public:
   Machine(const Config& config, const Recovered& recovered);
@@ -100,6 +103,7 @@ class Machine {
 
   Member* Admit(const ProcessId& id, const wire::Report& report);
   void OnLearnerReport(Member& member, const wire::Report& report);
+  void OnGroupError(const Slot& learner, std::string_view error);
   void OnShard(Member& member, const wire::Shard& shard);
   void Settle(const Commit& commit, const absl::Status& status);
   void Answer(const Member& member, int64_t its_epoch);
@@ -113,7 +117,6 @@ class Machine {
   void Announce();
   void EnterPhase(wire::Phase phase);
   void End(bool complete);
-  void Advanced();
 
   std::vector<Slot> Missing() const;
   Holdup FindHoldup() const;
@@ -140,22 +143,20 @@ class Machine {
   Layout layout_;  // As announced.
   bool needs_epoch_ = false;
   bool needs_group_ = false;
+  // The phase of the next epoch, while it is being stored and then until it is announced.
   std::optional<wire::Phase> persisting_;
+  std::optional<wire::Phase> stored_;
+  std::string storage_error_;  // Of the last Persist.
   absl::Time next_epoch_at_ = now_;
 
   std::optional<Stamp> checkpoint_;  // The newest that is committed.
   std::optional<Stamp> committing_;  // The newest that is committed or about to be.
-  int64_t recorded_iteration_;
-  int64_t recorded_group_ = 0;  // The group whose training the metrics follow.
+  int commits_running_ = 0;
+  Journal journal_;
   std::string last_warning_;
   Scoreboard scoreboard_;
 
-  // Work is any replica's step; an advance is a new iteration, phase or score.
-  absl::Time last_work_ = now_;
-  absl::Time last_advance_ = now_;
-  absl::Time last_untangling_ = now_;
-  int64_t epochs_since_advance_ = 0;
-  int64_t failed_groups_ = 0;  // Since the last advance.
+  Watchdog watchdog_;
   int64_t benchings_ = 0;
 };
 

@@ -14,7 +14,8 @@ std::optional<Range> Overlap(const Layout& layout, int64_t learner, int64_t roll
         layout.phase == wire::EVALUATING && rollout % std::ssize(layout.learners) == learner;
     return linked ? std::optional(stepped) : std::nullopt;
   }
-  const Range both = Intersect(stepped, Share(layout.num_envs, std::ssize(layout.learners), learner));
+  const Range both =
+      Intersect(stepped, Share(layout.num_envs, std::ssize(layout.learners), learner));
   return both.empty() ? std::nullopt : std::optional(both);
 }
 

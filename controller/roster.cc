@@ -100,14 +100,15 @@ std::vector<Slot> Roster::Missing(wire::Role role, int wanted) const {
 }
 
 bool Roster::AllWait(absl::Time now) const {
-  return std::ranges::none_of(
-      members_, [&](const auto& entry) { return entry.second.busy() || IsLate(entry.second, now); });
+  return std::ranges::none_of(members_, [&](const auto& entry) {
+    return entry.second.busy() || IsLate(entry.second, now);
+  });
 }
 
 std::vector<ProcessId> Roster::Suspects(const Layout& layout) const {
   // In training the learners wait for fragments; in evaluation the rollouts wait for weights.
   const wire::Role waiter = layout.phase == wire::EVALUATING ? wire::ROLLOUT : wire::POLICY;
-  const std::set<Slot> awaited = Awaited(waiter);
+  const std::set<Slot> awaited = Awaited(layout, waiter);
   std::vector<ProcessId> suspects;
   for (const std::vector<Seat>* seats : {&layout.rollouts, &layout.learners}) {
     for (const Seat& seat : *seats) {
@@ -120,28 +121,28 @@ std::vector<ProcessId> Roster::Suspects(const Layout& layout) const {
   return suspects;
 }
 
-Holdup Roster::FindHoldup(absl::Time now) const {
+Holdup Roster::FindHoldup(const Layout& layout, absl::Time now) const {
   Holdup holdup;
   const auto blame = [&](std::string_view reason, auto condition) {
     if (!holdup.names.empty()) return;
     holdup.reason = reason;
     for (const auto& [slot, member] : members_) {
+      if (!layout.Contains(member.seat.id)) continue;
       if (condition(slot, member)) holdup.names.push_back(slot.Name());
     }
   };
   const auto doing = [](wire::Report::Activity activity) {
     return [=](const Slot&, const Member& member) { return member.activity == activity; };
   };
-  const std::set<Slot> awaited = Awaited(wire::POLICY);
+  const std::set<Slot> awaited = Awaited(layout, wire::POLICY);
   blame("silent", [&](const Slot&, const Member& member) { return IsLate(member, now); });
   blame("busy", doing(wire::Report::WORKING));
   blame("writing a checkpoint", doing(wire::Report::SAVING));
   blame("no trajectories have come",
         [&](const Slot& slot, const Member&) { return awaited.contains(slot); });
   blame("in a collective", doing(wire::Report::IN_COLLECTIVE));
-  blame("no weights have come", [](const Slot& slot, const Member&) {
-    return slot.role == wire::POLICY;
-  });
+  blame("no weights have come",
+        [](const Slot& slot, const Member&) { return slot.role == wire::POLICY; });
   return holdup;
 }
 
@@ -149,10 +150,10 @@ bool Roster::IsLate(const Member& member, absl::Time now) const {
   return now - member.heard > 2 * timing_.heartbeat_period + 2 * kTickPeriod;
 }
 
-std::set<Slot> Roster::Awaited(wire::Role by) const {
+std::set<Slot> Roster::Awaited(const Layout& layout, wire::Role by) const {
   std::set<Slot> awaited;
   for (const auto& [slot, member] : members_) {
-    if (slot.role != by) continue;
+    if (slot.role != by || !layout.Contains(member.seat.id)) continue;
     for (const int replica : member.waiting_for) awaited.insert({Other(by), replica});
   }
   return awaited;

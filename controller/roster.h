@@ -27,7 +27,9 @@ struct Member {
   int64_t committing_shard = 0;
   int64_t settled_shard = 0;
 
-  bool busy() const { return activity == wire::Report::WORKING || activity == wire::Report::SAVING; }
+  bool busy() const {
+    return activity == wire::Report::WORKING || activity == wire::Report::SAVING;
+  }
   ProcessStatus Status() const;
 };
 
@@ -65,11 +67,12 @@ class Roster {
   bool AllWait(absl::Time now) const;
   // The ends of the links on which they wait, each of which has others in its role to stand in.
   std::vector<ProcessId> Suspects(const Layout& layout) const;
-  Holdup FindHoldup(absl::Time now) const;
+  // Only those in the layout can hold the job up.
+  Holdup FindHoldup(const Layout& layout, absl::Time now) const;
 
  private:
   bool IsLate(const Member& member, absl::Time now) const;
-  std::set<Slot> Awaited(wire::Role by) const;
+  std::set<Slot> Awaited(const Layout& layout, wire::Role by) const;
 
   const Timing timing_;
   std::map<Slot, Member> members_;

@@ -11,7 +11,8 @@ namespace troupe::controller {
 // An evaluation's episodes, which any rollout may report, in any order and more than once.
 class Scoreboard {
  public:
-  explicit Scoreboard(int64_t episodes) : returns_(episodes), lengths_(episodes), missing_(episodes) {}
+  explicit Scoreboard(int64_t episodes)
+      : returns_(episodes), lengths_(episodes), missing_(episodes) {}
 
   // Ignores scores that do not fit.
   void Add(const wire::Scores& scores);

@@ -139,9 +139,9 @@ void Machine::On(const Saved& saved) {
 }
 
 void Machine::Adopt(const wire::Plan& next) {
-  if (next.group() != plan().group() && !leave_by_) {
+  if (next.group() != plan().group()) {
     Halt();
-    state_ = State::kToConnect;
+    if (!leave_by_) state_ = State::kToConnect;
     group_error_.clear();
     group_start_.reset();
   }
@@ -183,7 +183,11 @@ void Machine::Acknowledge(const wire::Ack& ack) {
 void Machine::Describe(wire::Report& report) const {
   report.set_group_error(group_error_);
   if (group_start_) ToWire(*group_start_, report.mutable_group_start());
-  if (group_start_ && leads()) report.mutable_records()->Assign(records_.begin(), records_.end());
+  for (const wire::Record& record : records_) {
+    // The lead may have missed what came before this group.
+    const bool due = group_start_ && (leads() || record.iteration() <= group_start_->version);
+    if (due || leave_by_) *report.add_records() = record;
+  }
   if (!shards_.empty() && shards_.front().written) {
     *report.mutable_shard() = *shards_.front().written;
   }
@@ -258,7 +262,8 @@ void Machine::Serve(Subscriber& subscriber) {
       const std::string_view all = snapshot_->env_state;
       const int64_t bytes = std::ssize(all) / num_envs_;
       const Range wanted = Intersect(FromWire(request.envs()), {0, num_envs_});
-      if (!wanted.empty()) start.set_env_state(all.substr(wanted.begin * bytes, wanted.size() * bytes));
+      if (!wanted.empty())
+        start.set_env_state(all.substr(wanted.begin * bytes, wanted.size() * bytes));
     }
   }
   Emit(Send{subscriber.id, envelope});

@@ -5,6 +5,13 @@
 #include "runtime/config/budget.h"
 
 namespace troupe::rollout {
+namespace {
+
+// Collecting the same batch for ever would look like work. After this many tries the rollout waits
+// for a new epoch, so that the controller sees the stall.
+constexpr int kMaxTriesOfABatch = 8;
+
+}  // namespace
 
 Machine::Machine(const Config& config, const ProcessId& self, wire::Report introduction)
     : ReplicaMachine(config, self, std::move(introduction)),
@@ -50,6 +57,7 @@ void Machine::On(const Interrupt& /*interrupt*/) { Emit(Exit{}); }
 
 void Machine::On(const Collected& collected) {
   if (!FinishWork()) return;
+  if (next_batch_ == first_batch_) ++tries_;
   for (size_t i = 0; i < learners_.size(); ++i) {
     const auto envelope = NewMessage();
     *envelope->mutable_fragment() = std::move((*collected.fragments)[i]);
@@ -74,14 +82,15 @@ void Machine::On(const WorkFailed& failed) {
 void Machine::Adopt(const wire::Plan& plan) {
   std::vector<Learner> learners;
   for (const wire::Plan::Link& link : plan.links()) {
-    learners.push_back({FromWire(link.process()), std::string(link.address()),
-                        FromWire(link.envs())});
+    learners.push_back(
+        {FromWire(link.process()), std::string(link.address()), FromWire(link.envs())});
   }
   for (const Learner& old : learners_) {
     if (std::ranges::count(learners, old.id, &Learner::id) == 0) Emit(Disconnect{old.id});
   }
   learners_ = std::move(learners);
   scores_.reset();
+  tries_ = 0;
   NewRound(absl::ZeroDuration());
 }
 
@@ -105,6 +114,7 @@ void Machine::OnStart(Learner& learner, const Message& message) {
     weights_[weights.stamp().version()] = WeightsPtr(message, &weights);
   }
   newest_version_ = next_batch_ = start.version();
+  if (std::exchange(first_batch_, next_batch_) != next_batch_) tries_ = 0;
   env_state_ = start.env_state();
 }
 
@@ -113,6 +123,7 @@ void Machine::OnWeights(const Message& message) {
   if (version <= newest_version_) return;
   if (version > newest_version_ + 1) return NewRound(absl::ZeroDuration());
   newest_version_ = version;
+  tries_ = 0;
   weights_[version] = WeightsPtr(message, &message->weights());
   // A rollout that only evaluates never collects, which is what drops old versions otherwise.
   if (FromWire(plan().envs()).empty()) weights_.erase(version - 1);
@@ -138,7 +149,7 @@ void Machine::NewRound(absl::Duration delay) {
     learner.started = false;
     learner.heard = now();
   }
-  next_subscribe_ = now() + delay;
+  next_subscribe_ = tries_ < kMaxTriesOfABatch ? now() + delay : absl::InfiniteFuture();
 }
 
 void Machine::Subscribe() {

@@ -52,14 +52,17 @@ struct WorkFailed {
 using Event = std::variant<Received, LinkClosed, Tick, Interrupt, Collected, Evaluated, WorkFailed>;
 using Effect = std::variant<Send, Disconnect, Exit, Abort, Collect, Evaluate>;
 
-// A rollout replica's protocol. It works in rounds: it subscribes to its learners, takes weights and
-// environment state from the first, and collects batch k as soon as it holds version k - max_lag.
-// It keeps nothing that a learner lacks, so a new round is its whole answer to any change or loss.
+// A rollout replica's protocol. It works in rounds: it subscribes to its learners, takes weights
+// and environment state from the first, and collects batch k as soon as it holds version k -
+// max_lag. It keeps nothing that a learner lacks, so a new round is its whole answer to any change
+// or loss.
 class Machine final : public ReplicaMachine<Effect> {
  public:
   Machine(const Config& config, const ProcessId& self, wire::Report introduction);
 
   std::vector<Effect> Handle(absl::Time now, const Event& event);
+
+  int64_t held_versions() const { return std::ssize(weights_); }
 
  private:
   struct Learner {
@@ -100,6 +103,9 @@ class Machine final : public ReplicaMachine<Effect> {
   std::vector<Learner> learners_;
   int64_t round_ = 0;
   absl::Time next_subscribe_ = absl::InfiniteFuture();
+  // The batch with which the latest rounds began, and how many of them collected it in vain.
+  int64_t first_batch_ = -1;
+  int tries_ = 0;
 
   // All from the current round.
   std::map<int64_t, WeightsPtr> weights_;

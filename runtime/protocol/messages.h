@@ -100,7 +100,8 @@ struct Interrupt {};
 
 // ---- Effects ----
 
-// Delivery is in order but not certain. With no link to `to`, one is dialled if there is an address.
+// Delivery is in order but not certain. With no link to `to`, one is dialled if there is an
+// address.
 struct Send {
   ProcessId to;
   Message message;

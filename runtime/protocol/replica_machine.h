@@ -62,10 +62,9 @@ class ReplicaMachine {
   void OnTick(const Tick& tick) {
     tick_ = tick;
     if (now_ - heard_ > timing_.controller_timeout) {
-      Emit(Exit{absl::DeadlineExceededError(
-          absl::StrCat("no word from the controller in ",
-                       absl::FormatDuration(timing_.controller_timeout),
-                       " (faults.controller_timeout_seconds)"))});
+      Emit(Exit{absl::DeadlineExceededError(absl::StrCat(
+          "no word from the controller in ", absl::FormatDuration(timing_.controller_timeout),
+          " (faults.controller_timeout_seconds)"))});
     } else if (now_ - link_alive_ > timing_.heartbeat_timeout) {
       // After a partition, a new connection is quicker than TCP's back-off on the old one.
       link_alive_ = now_;
