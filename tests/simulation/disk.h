@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "learner/snapshot.h"
+#include "runtime/store/run_status.h"
+#include "tests/simulation/timeline.h"
+
+namespace troupe::simulation {
+
+class Process;
+
+// The run folder. Every write is whole or absent, as the Store makes it.
+struct Disk {
+  // What belongs to one job, and is not there for the job that resumes it.
+  struct Job {
+    wire::ControllerState state;
+    Process* controller_address = nullptr;
+    Micros lock_touched = 0;
+    bool stop = false;
+    std::map<wire::Role, int> scale;
+    std::optional<RunStatus> status;
+    std::optional<RunSummary> summary;
+  };
+
+  learner::SnapshotPtr NewestCheckpoint() const {
+    return checkpoints.empty() ? nullptr : checkpoints.rbegin()->second;
+  }
+
+  Job job;
+  std::map<Stamp, learner::SnapshotPtr> shards;         // Written, and perhaps committed.
+  std::map<int64_t, learner::SnapshotPtr> checkpoints;  // By version.
+  std::vector<int64_t> metrics;                         // The iteration of each line.
+
+  Micros longest_write = 5 * kMillisecond;
+  int failing_percent = 0;
+};
+
+}  // namespace troupe::simulation

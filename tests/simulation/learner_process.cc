@@ -1,0 +1,208 @@
+// A policy replica: the real machine, with a model of learner/replica.cc and learner/trainer.cc.
+
+#include <deque>
+
+#include "learner/learner_machine.h"
+#include "tests/simulation/ring_end.h"
+#include "tests/simulation/world.h"
+
+namespace troupe::simulation {
+namespace {
+
+using learner::Snapshot;
+using learner::SnapshotPtr;
+
+constexpr int kOptimiserSteps = 2;
+
+class Learner final : public Process {
+ public:
+  Learner(World& world, const ProcessId& id)
+      : Process(world, id), machine_(world.config, id, WithAddresses(Introduction())) {}
+
+  void Deliver(const CommonEvent& event) override {
+    std::visit([this](const auto& happened) { Handle(happened); }, event);
+    if (std::holds_alternative<Tick>(event) && alive() && !rings_.empty()) rings_.back().Poll();
+  }
+
+ private:
+  using Process::Perform;
+
+  static wire::Report WithAddresses(wire::Report report) {
+    report.set_feed_address(absl::StrCat(report.pid()));
+    report.set_ring_address(report.feed_address());
+    return report;
+  }
+
+  void Handle(const learner::Event& event) {
+    for (const learner::Effect& effect : machine_.Handle(Now(), event)) {
+      if (alive()) std::visit([this](const auto& order) { Perform(order); }, effect);
+    }
+    const int64_t bound = (world().config.train().max_lag() + 1) * kMostRollouts;
+    world().referee.Require(machine_.queued_fragments() <= bound, "a learner's inbox is bounded");
+  }
+
+  void Perform(const Abort& /*abort*/) {
+    if (!rings_.empty()) rings_.back().Abort();
+  }
+
+  void Perform(const learner::Connect& connect) {
+    Begin(Moment::kConnect);
+    plan_ = connect.plan;
+    if (!rings_.empty()) rings_.back().Close();
+    group_ = &world().groups[plan_.group()];
+    group_->ring.resize(plan_.ring_size());
+    rings_.emplace_back(*this, group_->ring, plan_.ring_rank());
+    Words held;
+    if (connect.held) held = Words({Word(connect.held->epoch), Word(connect.held->version)});
+    Gather(held, 2 * world().heartbeat_timeout(), [this](const std::vector<Words>& all) {
+      learner::Connected connected;
+      for (const Words& words : all) {
+        std::optional<Stamp>& stamp = connected.held.emplace_back();
+        if (!words.empty())
+          stamp = {static_cast<int64_t>(words[0]), static_cast<int64_t>(words[1])};
+      }
+      End(connected);
+    });
+  }
+
+  void Perform(const learner::Restore& restore) {
+    Begin(Moment::kRestore);
+    Compute(1, [this, restore] {
+      if (plan_.ring_rank() == restore.root) {
+        group_->origin = Origin(restore);
+        if (group_->origin == nullptr) {
+          return End(learner::WorkFailed{absl::DataLossError("the checkpoint is gone")});
+        }
+        world().referee.OnOrigin(plan_.group(), *group_->origin);
+      }
+      Gather({Word(restore.root)}, OperationTimeout(), [this](const std::vector<Words>& roots) {
+        if (!world().referee.Require(AllEqual(roots), "ranks agree on the root")) return;
+        auto snapshot = std::make_shared<Snapshot>(*group_->origin);
+        snapshot->stamp.epoch = plan_.group();
+        for (auto& weights : snapshot->weights) {
+          weights = MakeWeights({plan_.group(), weights->stamp().version()}, weights->checksum());
+        }
+        Close(snapshot, [this] {
+          world().Trace(Name(), " restored version ", current_->stamp.version, " in group ",
+                        plan_.group());
+          End(learner::Restored{current_});
+        });
+      });
+    });
+  }
+
+  void Perform(const learner::Train& train) {
+    Begin(Moment::kTrain);
+    world().referee.OnBatch(*current_, FromWire(plan_.envs()), train.fragments);
+    std::string samples;
+    for (const Message& message : train.fragments) samples += message->fragment().end_state();
+    Gather({}, kForever, [this, mine = ToWords(samples)](const auto& /*barrier*/) {
+      Compute(kOptimiserSteps, [this, mine] {
+        Gather(mine, OperationTimeout(), [this](const std::vector<Words>& parts) {
+          Close(Successor(parts), [this] {
+            wire::Record record;
+            record.set_iteration(current_->stamp.version);
+            End(learner::Trained{current_, record});
+          });
+        });
+      });
+    });
+  }
+
+  void Perform(const learner::Save& save) {
+    world().Reach(Moment::kSave, *this);
+    const Micros write = world().dice.Between(1, world().disk.longest_write);
+    storage_free_at_ = std::max(storage_free_at_, world().now()) + write;
+    After(storage_free_at_ - world().now(), [this, save] {
+      learner::Saved saved{learner::DescribeShard(*save.snapshot)};
+      saved.shard.set_serial(save.serial);
+      saved.shard.set_file("shard");
+      const absl::Status status = world().TryWrite();
+      if (status.ok()) world().disk.shards[save.snapshot->stamp] = save.snapshot;
+      saved.shard.set_error(status.message());
+      Handle(saved);
+    });
+  }
+
+  SnapshotPtr Origin(const learner::Restore& restore) const {
+    if (restore.held != nullptr) return restore.held;
+    if (restore.checkpoint) {
+      const SnapshotPtr newest = world().disk.NewestCheckpoint();
+      return newest != nullptr && newest->stamp >= *restore.checkpoint ? newest : nullptr;
+    }
+    auto first = std::make_shared<Snapshot>();
+    first->weights = {MakeWeights({}, kInitialWeights)};
+    return first;
+  }
+
+  SnapshotPtr Successor(const std::vector<Words>& parts) const {
+    Words batch;
+    for (const Words& part : parts) batch.insert(batch.end(), part.begin(), part.end());
+    world().referee.Require(std::ssize(batch) == world().config.env().num_envs(),
+                            "the learners' parts make one whole batch");
+    auto next = std::make_shared<Snapshot>(*current_);
+    ++next->stamp.version;
+    next->env_state = ToBytes(batch);
+    next->weights.push_back(MakeWeights(next->stamp, Learn(WeightsOf(*current_), batch)));
+    if (std::ssize(next->weights) > world().config.train().max_lag() + 1) {
+      next->weights.erase(next->weights.begin());
+    }
+    return next;
+  }
+
+  // The closing collective. Ranks that differ here would only be a bug, so it is not forgiven.
+  void Close(const SnapshotPtr& next, const Action& then) {
+    Gather({WeightsOf(*next)}, OperationTimeout(), [=, this](const std::vector<Words>& all) {
+      world().referee.Require(AllEqual(all), "ranks close a version with the same weights");
+      world().referee.OnPublish(*next);
+      current_ = next;
+      then();
+    });
+  }
+
+  template <typename Then>
+  void Gather(Words mine, Micros timeout, Then then) {
+    rings_.back().Gather(std::move(mine), timeout, [this, then = std::move(then)](const auto& all) {
+      if (all.ok()) return then(*all);
+      world().Trace(Name(), " loses group ", plan_.group(), ": ", all.status().message());
+      End(learner::WorkFailed{all.status()});
+    });
+  }
+
+  void Begin(Moment moment) {
+    world().referee.Require(!std::exchange(working_, true), "a learner has one task at a time");
+    world().Reach(moment, *this);
+  }
+
+  // The result crosses from the compute thread, so other events can come first.
+  void End(learner::Event result) {
+    After(world().dice.Between(0, 200), [this, result = std::move(result)] {
+      working_ = false;
+      Handle(result);
+    });
+  }
+
+  Micros OperationTimeout() const {
+    return 2 * std::max(world().progress_timeout(), world().heartbeat_timeout());
+  }
+  static uint64_t Word(int64_t value) { return static_cast<uint64_t>(value); }
+  static bool AllEqual(const std::vector<Words>& all) {
+    return std::ranges::count(all, all.front()) == std::ssize(all);
+  }
+
+  learner::Machine machine_;
+  wire::Plan plan_;
+  Group* group_ = nullptr;
+  std::deque<RingEnd> rings_;  // Peers still point to the old ones.
+  SnapshotPtr current_;
+  bool working_ = false;
+  Micros storage_free_at_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Process> NewLearner(World& world, const ProcessId& id) {
+  return std::make_unique<Learner>(world, id);
+}
+
+}  // namespace troupe::simulation

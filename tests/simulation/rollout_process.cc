@@ -1,0 +1,114 @@
+// A rollout replica: the real machine, with a model of rollout/replica.cc and rollout/actor.cc.
+
+#include "rollout/rollout_machine.h"
+#include "tests/simulation/world.h"
+
+namespace troupe::simulation {
+namespace {
+
+constexpr int kCollectSteps = 2;
+constexpr int kEvaluateSteps = 4;
+
+class Rollout final : public Process {
+ public:
+  Rollout(World& world, const ProcessId& id)
+      : Process(world, id), machine_(world.config, id, WithSpaces(Introduction())) {}
+
+  void Deliver(const CommonEvent& event) override {
+    std::visit([this](const auto& happened) { Handle(happened); }, event);
+  }
+
+ private:
+  using Process::Perform;
+
+  static wire::Report WithSpaces(wire::Report report) {
+    report.mutable_spaces()->set_state_bytes(sizeof(uint64_t));
+    return report;
+  }
+
+  void Handle(const rollout::Event& event) {
+    for (const rollout::Effect& effect : machine_.Handle(Now(), event)) {
+      if (alive()) std::visit([this](const auto& order) { Perform(order); }, effect);
+    }
+    // With the fragments of an earlier round, learners can get as far ahead as they can be behind.
+    const int64_t bound = 2 * (world().config.train().max_lag() + 1);
+    world().referee.Require(machine_.held_versions() <= bound, "a rollout's weights are bounded");
+  }
+
+  void Perform(const Abort& /*abort*/) { cancelled_ = true; }
+
+  void Perform(const rollout::Collect& collect) {
+    Work(Moment::kCollect, kCollectSteps, *collect.weights, [this, collect]() -> rollout::Event {
+      if (collect.env_state) {
+        states_ =
+            collect.env_state->empty() ? ResetEnvs(collect.envs) : ToWords(*collect.env_state);
+        next_batch_ = collect.batch;
+      }
+      const bool follows =
+          std::ssize(states_) == collect.envs.size() && next_batch_ == collect.batch;
+      if (!world().referee.Require(follows, "environments go on from where they are")) return {};
+      StepEnvs(states_, next_batch_++, collect.weights->checksum());
+      const auto fragments = std::make_shared<std::vector<wire::Fragment>>();
+      for (const Range part : collect.parts) {
+        wire::Fragment& fragment = fragments->emplace_back();
+        fragment.set_batch(collect.batch);
+        fragment.set_weights_version(collect.weights->stamp().version());
+        ToWire(part, fragment.mutable_envs());
+        fragment.add_columns()->set_crc32c(collect.weights->checksum());
+        const auto first = states_.begin() + (part.begin - collect.envs.begin);
+        fragment.set_end_state(ToBytes({first, first + part.size()}));
+      }
+      return rollout::Collected{fragments};
+    });
+  }
+
+  void Perform(const rollout::Evaluate& evaluate) {
+    Work(Moment::kEvaluate, kEvaluateSteps, *evaluate.weights, [evaluate]() -> rollout::Event {
+      wire::Scores scores;
+      ToWire(evaluate.episodes, scores.mutable_episodes());
+      for (int64_t episode = evaluate.episodes.begin; episode < evaluate.episodes.end; ++episode) {
+        scores.add_returns(Score(evaluate.weights->checksum(), episode));
+        scores.add_lengths(1);
+      }
+      return rollout::Evaluated{scores};
+    });
+  }
+
+  template <typename Result>
+  void Work(Moment moment, int steps, const wire::Weights& weights, Result result) {
+    world().referee.Require(!std::exchange(working_, true), "a rollout has one task at a time");
+    world().Reach(moment, *this);
+    cancelled_ = false;
+    if (IsDamaged(weights)) {
+      return After(100, [this] { Fail(absl::DataLossError("the weights fail their checksum")); });
+    }
+    world().referee.OnAdopt(weights);
+    const auto done = [this, result = std::move(result)] {
+      // An Abort during the last step comes too late to be noticed.
+      if (cancelled_ && world().dice.Percent(50)) return Fail(absl::CancelledError("abandoned"));
+      working_ = false;
+      Handle(result());
+    };
+    Compute(steps, done, &cancelled_);
+  }
+
+  void Fail(const absl::Status& status) {
+    working_ = false;
+    next_batch_ = -1;
+    Handle(rollout::WorkFailed{status});
+  }
+
+  rollout::Machine machine_;
+  bool working_ = false;
+  bool cancelled_ = false;
+  Words states_;
+  int64_t next_batch_ = -1;
+};
+
+}  // namespace
+
+std::unique_ptr<Process> NewRollout(World& world, const ProcessId& id) {
+  return std::make_unique<Rollout>(world, id);
+}
+
+}  // namespace troupe::simulation

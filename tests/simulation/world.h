@@ -1,0 +1,111 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "proto/config.pb.h"
+#include "tests/simulation/compute.h"
+#include "tests/simulation/disk.h"
+#include "tests/simulation/network.h"
+#include "tests/simulation/process.h"
+#include "tests/simulation/referee.h"
+#include "tests/simulation/supervisor.h"
+
+namespace troupe::simulation {
+
+class RingEnd;
+
+inline constexpr int kMostLearners = 3;
+inline constexpr int kMostRollouts = 4;
+
+// The starts of the tasks that a fault can be aimed at.
+enum class Moment : uint8_t {
+  kConnect,
+  kRestore,
+  kTrain,
+  kSave,
+  kCollect,
+  kEvaluate,
+  kPersist,
+  kCommit,
+  kFinish,
+};
+
+// What the learners of one group pass between them.
+struct Group {
+  std::vector<RingEnd*> ring;
+  learner::SnapshotPtr origin;
+};
+
+// Any valid job, with time-outs of a few seconds.
+Config RandomConfig(uint64_t seed);
+void SetReplicas(Config& config, int learners, int rollouts);
+
+// One run folder and all that works on it. Its whole course follows from its config and its seed.
+struct World {
+  World(Config job, uint64_t seed);
+
+  // Starts a job, which resumes whatever the folder holds. All earlier processes must be gone.
+  void StartJob(Micros spread = 0);
+
+  // Each returns whether what it waits for came within `limit` and with every promise kept.
+  bool RunUntil(absl::FunctionRef<bool()> condition, Micros limit);
+  bool RunFor(Micros duration);
+  bool RunToVersion(int64_t version);
+  // Until the job has a summary and every process has exited.
+  bool RunToEnd(Micros limit);
+
+  void SignalAll();
+  // Ends every fault that would not end by itself.
+  void Heal();
+  std::vector<Process*> Living() const;
+
+  // For the processes.
+  void Reach(Moment moment, Process& process) const {
+    if (on_moment) on_moment(moment, process);
+  }
+  absl::Status TryWrite();
+  template <typename... Parts>
+  void Trace(const Parts&... parts) {
+    if (verbose || trace.size() < kTraceLines) trace.emplace_back();
+    trace[traced++ % trace.size()] = {now(), absl::StrCat(parts...)};
+  }
+
+  // The broken promise, the job, and what happened last.
+  std::string Explain() const;
+
+  Micros now() const { return timeline.now(); }
+  Micros heartbeat_timeout() const { return ToMicros(config.faults().heartbeat_timeout_seconds()); }
+  Micros progress_timeout() const { return ToMicros(config.faults().progress_timeout_seconds()); }
+  static Micros ToMicros(double seconds) { return static_cast<Micros>(seconds * kSecond); }
+
+  static constexpr size_t kTraceLines = 50;
+
+  Config config;
+  // Keeps the whole trace, and every message in it.
+  const bool verbose;
+  Timeline timeline;
+  Dice dice;
+  Disk disk;
+  Network network{*this};
+  Referee referee{*this};
+  Supervisor supervisor{*this};
+  std::vector<std::unique_ptr<Process>> processes;  // By pid, the dead included.
+  std::map<int64_t, Group> groups;
+
+  Micros longest_step = 10 * kMillisecond;
+  int ring_failure_percent = 0;
+  std::function<void(Moment, Process&)> on_moment;
+
+  int64_t failed_writes = 0;
+  std::vector<std::string> notices;
+  std::vector<std::pair<Micros, std::string>> trace;
+  size_t traced = 0;
+};
+
+}  // namespace troupe::simulation
