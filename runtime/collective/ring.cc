@@ -89,17 +89,17 @@ class Ring final : public Collective {
 
  private:
   int Behind(int hops) const { return (rank() - hops % size() + size()) % size(); }
+  int Next() const { return Behind(size() - 1); }
 
   // Names the link that `dialer` opens, so that a proof for one is worthless on any other.
   std::string Proof(std::string_view side, int dialer, std::string_view nonces) const {
-    return Sign(options_.token,
-                absl::StrCat("ring ", kProtocolVersion, " ", options_.group, " ", dialer, " ", side,
-                             " ", nonces));
+    return Sign(options_.token, absl::StrCat("ring ", kProtocolVersion, " ", options_.group, " ",
+                                             dialer, " ", side, " ", nonces));
   }
 
   // Tries until it succeeds: the next rank refuses callers while it is still in an older group.
   asio::awaitable<void> Dial() {
-    const HostPort peer = SplitAddress(options_.addresses[Behind(size() - 1)]);
+    const HostPort peer = SplitAddress(options_.addresses[Next()]);
     tcp::resolver resolver(io_);
     asio::steady_timer pause(io_);
     while (true) {
@@ -205,15 +205,15 @@ class Ring final : public Collective {
   absl::Status Exchange(std::string_view operation, absl::Duration timeout,
                         std::span<const std::byte> out, std::span<std::byte> in) {
     if (!failure_.ok()) return failure_;
-    const auto settle = [this](bool& pending) {
-      return [this, &pending](error_code error, size_t) {
+    const auto settle = [this](bool& pending, int peer) {
+      return [this, &pending, peer](error_code error, size_t) {
         pending = error.failed();
-        if (error) socket_error_ = error;
+        if (error) fault_ = Describe(peer, error.message());
       };
     };
     sending_ = receiving_ = true;
-    asio::async_write(next_, asio::buffer(out.data(), out.size()), settle(sending_));
-    asio::async_read(previous_, asio::buffer(in.data(), in.size()), settle(receiving_));
+    asio::async_write(next_, asio::buffer(out.data(), out.size()), settle(sending_, Next()));
+    asio::async_read(previous_, asio::buffer(in.data(), in.size()), settle(receiving_, Behind(1)));
     return Await(operation, timeout);
   }
 
@@ -222,18 +222,23 @@ class Ring final : public Collective {
                           absl::ToChronoMilliseconds(std::min(timeout, absl::Hours(24 * 365)));
     io_.restart();  // Before aborted_ is read, so that no Abort is missed.
     if (options_.pulse != nullptr) options_.pulse->in_collective = true;
-    while ((sending_ || receiving_) && !socket_error_ && !aborted_) {
+    while ((sending_ || receiving_) && fault_.empty() && !aborted_) {
       if (io_.run_one_until(deadline) == 0) break;
     }
     if (options_.pulse != nullptr) options_.pulse->in_collective = false;
     if (aborted_) return Fail(operation, "aborted");
     if (!sending_ && !receiving_) return absl::OkStatus();
-    const int peer = receiving_ ? Behind(1) : Behind(size() - 1);
-    std::string cause = socket_error_ ? socket_error_.message()
-                                      : "no answer in " + absl::FormatDuration(timeout);
-    if (operation == "connect" && !receiving_) absl::StrAppend(&cause, "; ", dial_error_);
-    return Fail(operation,
-                absl::StrCat("rank ", peer, " at ", options_.addresses[peer], ": ", cause));
+    if (!fault_.empty()) return Fail(operation, fault_);
+    const std::string silence = "no answer in " + absl::FormatDuration(timeout);
+    // A dial that was turned down says more than a caller that never came.
+    if (operation == "connect" && sending_ && !dial_error_.empty()) {
+      return Fail(operation, Describe(Next(), absl::StrCat(silence, "; ", dial_error_)));
+    }
+    return Fail(operation, Describe(receiving_ ? Behind(1) : Next(), silence));
+  }
+
+  std::string Describe(int peer, std::string_view cause) const {
+    return absl::StrCat("rank ", peer, " at ", options_.addresses[peer], ": ", cause);
   }
 
   // Closing passes the failure round the ring. io_ never runs again, so nothing that is pending
@@ -263,7 +268,7 @@ class Ring final : public Collective {
 
   bool sending_ = false;
   bool receiving_ = false;
-  error_code socket_error_;
+  std::string fault_;  // Which neighbour's socket failed, and how.
   std::string dial_error_;
   absl::Status failure_;
   std::atomic<bool> aborted_ = false;

@@ -36,7 +36,8 @@ class RingListener {
 
   const std::string& address() const { return address_; }
 
-  // Returns at once. Only one of a listener's rings may be in Connect at a time.
+  // Returns at once. Destroy a listener's last ring before the next one connects: it may hold on
+  // to one of the next one's callers.
   std::unique_ptr<Collective> NewRing(RingOptions options) const;
 
  private:
