@@ -48,6 +48,12 @@ uint32_t ChecksumOf(const Json& json) {
   return checksum;
 }
 
+// Over all else in the manifest, however that is spaced.
+uint32_t ManifestChecksum(Json manifest) {
+  manifest.erase("crc32c");
+  return Crc32c(DumpJson(manifest));
+}
+
 Manifest ManifestFrom(const Json& json) {
   if (const int64_t format = IntegerOf(json.at("format_version"));
       format != kCheckpointFormatVersion) {
@@ -55,12 +61,8 @@ Manifest ManifestFrom(const Json& json) {
                                              ", and this Troupe reads ", kCheckpointFormatVersion,
                                              "; upgrade Troupe"));
   }
-  Manifest manifest{.shard = {},
-                    .env_steps = IntegerOf(json.at("env_steps")),
-                    .config = json.at("config")};
-  if (Crc32c(manifest.config) != ChecksumOf(json.at("config_crc32c"))) {
-    throw std::invalid_argument("its config fails its checksum");
-  }
+  Manifest manifest{
+      .shard = {}, .env_steps = IntegerOf(json.at("env_steps")), .config = json.at("config")};
   wire::Shard& shard = manifest.shard;
   shard.mutable_stamp()->set_epoch(IntegerOf(json.at("epoch")));
   shard.mutable_stamp()->set_version(IntegerOf(json.at("iteration")));
@@ -74,6 +76,9 @@ Manifest ManifestFrom(const Json& json) {
   shard.set_crc32c(ChecksumOf(file.at("crc32c")));
   if (shard.file().find('/') != std::string::npos || shard.stamp().version() < 0) {
     throw std::invalid_argument("it names a file outside its folder, or a negative iteration");
+  }
+  if (ManifestChecksum(json) != ChecksumOf(json.at("crc32c"))) {
+    throw std::invalid_argument("it fails its checksum");
   }
   return manifest;
 }
@@ -113,7 +118,7 @@ absl::Status CommitCheckpoint(Store& store, const Manifest& manifest) {
   const std::string file = Join(folder, shard.file());
   TROUPE_ASSIGN_OR_RETURN(const int64_t bytes, store.Size(file));
   if (bytes != shard.bytes()) return Damaged(store, file, "it is not the size that was written");
-  const Json json = {
+  Json json = {
       {"format_version", kCheckpointFormatVersion},
       {"iteration", shard.stamp().version()},
       {"epoch", shard.stamp().epoch()},
@@ -124,8 +129,8 @@ absl::Status CommitCheckpoint(Store& store, const Manifest& manifest) {
       {"max_lag_seen", shard.max_lag_seen()},
       {"shards",
        {{{"file", shard.file()}, {"bytes", bytes}, {"crc32c", FormatChecksum(shard.crc32c())}}}},
-      {"config", manifest.config},
-      {"config_crc32c", FormatChecksum(Crc32c(manifest.config))}};
+      {"config", manifest.config}};
+  json["crc32c"] = FormatChecksum(ManifestChecksum(json));
   TROUPE_RETURN_IF_ERROR(
       store.Write(Join(folder, kManifestName), DumpJson(json, 2) + "\n", kDurable));
   for (const int64_t later : ListCheckpoints(store)) {

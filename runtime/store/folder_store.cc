@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/store/descriptor.h"
@@ -65,7 +66,7 @@ class FolderStore final : public Store {
   absl::Status Write(std::string_view path, std::string_view bytes,
                      Durability durability) override {
     const bool sync = durability == Durability::kSurvivesPowerLoss;
-    const std::string draft = absl::StrCat(path, ".", getpid(), "-", drafts_++, ".tmp");
+    const std::string draft = absl::StrCat(path, ".", absl::Hex(next_draft_++), ".tmp");
     const Descriptor file = Create(draft, O_TRUNC);
     if (!file.valid() || !WriteAll(file.get(), bytes) || (sync && fsync(file.get()) != 0) ||
         rename(Full(draft).c_str(), Full(path).c_str()) != 0) {
@@ -123,7 +124,8 @@ class FolderStore final : public Store {
   }
 
   const fs::path root_;
-  std::atomic<int64_t> drafts_ = 0;
+  // A process id would not do: two stores can share one, in a process or in two containers.
+  std::atomic<uint64_t> next_draft_ = uint64_t{std::random_device()()} << 32;
 };
 
 }  // namespace
