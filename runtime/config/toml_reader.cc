@@ -13,7 +13,9 @@
 
 #define TOML_EXCEPTIONS 0
 #define TOML_ENABLE_FORMATTERS 0
-// toml++ asserts on some malformed input that it goes on to report properly.
+// toml++ asserts on some malformed input that it goes on to report properly. Under NDEBUG it would
+// tell the optimiser that those assertions hold.
+#undef NDEBUG
 #define TOML_ASSERT(expression) static_assert(true)
 #include "toml++/toml.h"
 
