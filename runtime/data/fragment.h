@@ -51,7 +51,8 @@ int64_t FragmentBytesPerEnv(const wire::Spaces& spaces, int64_t steps);
 // Sets the fragment's range and columns to the part of `source` that `envs` has.
 void PackFragment(const Trajectories& source, Range envs, wire::Fragment& fragment);
 
-// Copies a fragment into its place in `batch`, and appends its episodes. DataLoss if it does not fit.
+// Copies a fragment into its place in `batch`, and appends its episodes. DataLoss if it does not
+// fit.
 absl::Status UnpackFragment(const wire::Fragment& fragment, Trajectories& batch);
 
 // An error that names the environment and step of the first NaN or infinity, if there is one.

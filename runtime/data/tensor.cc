@@ -57,10 +57,10 @@ absl::StatusOr<std::string_view> FindTensorBytes(const Tensors& tensors, std::st
   for (const wire::Tensor& tensor : tensors) {
     if (tensor.name() != name) continue;
     if (HasLayout(tensor, dtype, shape)) return tensor.data();
-    return absl::DataLossError(absl::StrCat(
-        "tensor ", name, " is ", wire::Dtype_Name(tensor.dtype()), "[",
-        absl::StrJoin(tensor.shape(), ","), "] in ", tensor.data().size(), " bytes, not ",
-        wire::Dtype_Name(dtype), "[", absl::StrJoin(shape, ","), "]"));
+    return absl::DataLossError(
+        absl::StrCat("tensor ", name, " is ", wire::Dtype_Name(tensor.dtype()), "[",
+                     absl::StrJoin(tensor.shape(), ","), "] in ", tensor.data().size(),
+                     " bytes, not ", wire::Dtype_Name(dtype), "[", absl::StrJoin(shape, ","), "]"));
   }
   return absl::DataLossError(absl::StrCat("tensor ", name, " is missing"));
 }

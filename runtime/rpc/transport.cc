@@ -282,11 +282,11 @@ class GrpcTransport final : public Transport, private grpc::CallbackGenericServi
     if (tls) arguments.SetSslTargetNameOverride(std::string(kCertificateName));
     auto stream = std::make_shared<ClientStream>(registry_);
     registry_.Add(stream);
-    stream->Start(grpc::CreateCustomChannel(
-                      absl::StrCat("dns:///", target),
-                      tls ? grpc::SslCredentials(ssl) : grpc::InsecureChannelCredentials(),
-                      arguments),
-                  registry_.options());
+    stream->Start(
+        grpc::CreateCustomChannel(
+            absl::StrCat("dns:///", target),
+            tls ? grpc::SslCredentials(ssl) : grpc::InsecureChannelCredentials(), arguments),
+        registry_.options());
     return stream;
   }
 

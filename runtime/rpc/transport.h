@@ -13,8 +13,9 @@
 // Ordered, authenticated streams of Envelopes over gRPC.
 //
 // A link is one call of /troupe.Wire/Link, with the metadata troupe-protocol and troupe-token. An
-// Envelope travels as gRPC messages of at most 1 MiB, each behind one byte that is 1 on the last and
-// 0 on the others. A listener that is not on loopback uses TLS, and its address starts with "tls:".
+// Envelope travels as gRPC messages of at most 1 MiB, each behind one byte that is 1 on the last
+// and 0 on the others. A listener that is not on loopback uses TLS, and its address starts with
+// "tls:".
 namespace troupe {
 
 using Bytes = std::shared_ptr<const std::string>;
