@@ -51,7 +51,7 @@ enter_build_folder() {
   local folder=build/$1 stamp
   enter_toolchain
   hold_lock "$folder/.lock" "building $folder"
-  stamp="$CMAKE_PREFIX_PATH $troupe_root"
+  stamp="$CMAKE_PREFIX_PATH $troupe_root${TROUPE_CLANG:+ $TROUPE_CLANG}"
   if [[ -f $folder/build.ninja && -f $folder/.configured && $(<"$folder/.configured") == "$stamp" ]]; then
     return
   fi
