@@ -3,3 +3,6 @@ find_package(benchmark CONFIG REQUIRED)
 add_executable(network_bench EXCLUDE_FROM_ALL network_bench.cc)
 target_link_libraries(network_bench PRIVATE troupe_network benchmark::benchmark)
 add_dependencies(network_bench troupe_libtorch)
+
+add_executable(controller_load EXCLUDE_FROM_ALL controller_load.cc)
+target_link_libraries(controller_load PRIVATE troupe_replica)
