@@ -34,7 +34,7 @@ class Chaos {
       if (left > 1 && Interrupted() && !Resume()) return;
     }
     AwaitChance();
-    world_.Heal();
+    Heal();
     while (world_.RunToEnd(TimeToFinish()) && Interrupted() && Resume()) {
     }
   }
@@ -84,8 +84,13 @@ class Chaos {
     return world_.disk.job.summary && world_.disk.job.summary->status != "succeeded";
   }
 
-  bool Resume() {
+  void Heal() {
+    ++heals_;
     world_.Heal();
+  }
+
+  bool Resume() {
+    Heal();
     if (!world_.RunToEnd(0)) return false;
     const RunSummary& summary = *world_.disk.job.summary;
     const bool excused = summary.status == "stopped"
@@ -153,7 +158,12 @@ class Chaos {
 
   void Pause(Process& victim) { victim.Pause(Spell("pause ", victim.Name())); }
   void Stick(Process& victim) { victim.Stick(Spell("stick ", victim.Name())); }
-  void Slow(Process& victim) { Starve(world_, victim, Spell("starve ", victim.Name())); }
+
+  void Slow(Process& victim) {
+    const Micros until = world_.now() + Spell("starve ", victim.Name());
+    Starve(world_, victim,
+           [this, until, heals = heals_] { return world_.now() < until && heals_ == heals; });
+  }
 
   void Isolate(Process& victim) {
     const Slot host = victim.id().slot;
@@ -228,19 +238,19 @@ class Chaos {
   Dice& dice_;
   std::vector<Fault> faults_;
   Process* ambushed_ = nullptr;
+  int heals_ = 0;
 };
 
 }  // namespace
 
 void RunThroughChaos(World& world) { Chaos(world).Run(); }
 
-void Starve(World& world, Process& process, Micros duration) {
-  if (duration <= 0 || !process.alive()) return;
+void Starve(World& world, Process& process, const std::function<bool()>& goes_on) {
+  if (!goes_on() || !process.alive()) return;
   const Micros spell = world.dice.Between(1, world.heartbeat_timeout() / 5);
   process.Pause(spell);
-  world.timeline.After(spell + kMillisecond, [&world, &process, left = duration - spell] {
-    Starve(world, process, left);
-  });
+  world.timeline.After(spell + kMillisecond,
+                       [&world, &process, goes_on] { Starve(world, process, goes_on); });
 }
 
 }  // namespace troupe::simulation

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "tests/simulation/world.h"
 
 namespace troupe::simulation {
@@ -8,7 +10,7 @@ namespace troupe::simulation {
 // them all and requires it to succeed. The world's referee has the verdict.
 void RunThroughChaos(World& world);
 
-// Keeps `process` off the CPU for nearly all of `duration`, in spells too short to evict it.
-void Starve(World& world, Process& process, Micros duration);
+// Keeps `process` off the CPU nearly all the time, in spells too short to evict it.
+void Starve(World& world, Process& process, const std::function<bool()>& goes_on);
 
 }  // namespace troupe::simulation

@@ -162,7 +162,8 @@ TEST(Patience, SlowStepsEvictNobody) {
 
 TEST(Patience, ALoadedMachineEvictsNobody) {
   MidJob(AnyCounts, [](World& world) {
-    for (Process* process : world.Living()) Starve(world, *process, 10 * world.progress_timeout());
+    const auto goes_on = [&world] { return world.now() < 10 * world.progress_timeout(); };
+    for (Process* process : world.Living()) Starve(world, *process, goes_on);
     ExpectNobodyEvicted(world);
   });
 }
