@@ -173,8 +173,8 @@ void Machine::OnGroupError(const Slot& learner, std::string_view error) {
 
 void Machine::OnShard(Member& member, const wire::Shard& shard) {
   if (shard.serial() <= std::max(member.settled_shard, member.committing_shard)) return;
-  const Commit commit{member.seat.id, shard};
   const Stamp stamp = FromWire(shard.stamp());
+  const Commit commit{member.seat.id, shard, stamp.epoch == layout_.group};
   // One that is passed over comes again. It may neither hold an epoch up, nor end the job before
   // the metrics are in.
   if (stored_) return;
@@ -207,7 +207,7 @@ void Machine::Settle(const Commit& commit, const absl::Status& status) {
     End(/*complete=*/false);
   } else if (state_.phase() == wire::STOPPING) {
     End(/*complete=*/false);
-  } else if (shard.stamp().epoch() == layout_.group && state_.phase() == wire::TRAINING) {
+  } else if (commit.of_current_group && state_.phase() == wire::TRAINING) {
     // A shard from an earlier group may not hold the weights that this one will end with.
     EnterPhase(wire::EVALUATING);
   }

@@ -24,6 +24,8 @@ struct Persist {
 struct Commit {
   ProcessId writer;
   wire::Shard shard;
+  // If so, no shard of an earlier iteration can still be on its way.
+  bool of_current_group = false;
 };
 
 // Writes the summary.

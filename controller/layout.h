@@ -34,7 +34,6 @@ struct Layout {
   std::optional<Stamp> checkpoint;
 
   bool Contains(const ProcessId& id) const;
-  bool Leads(const ProcessId& id) const { return !learners.empty() && learners.front().id == id; }
 
   // A replica is told only of those that it talks to. It must be in the layout.
   wire::Plan PlanFor(const ProcessId& id) const;

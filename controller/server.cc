@@ -158,7 +158,9 @@ class Server {
       if (status.ok()) {
         Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last()));
         // With every checkpoint kept, sweeping each time would cost more and more.
-        if (config_.checkpoint().keep_last() > 0) Tolerate(SweepCheckpoints(store_, version));
+        if (commit.of_current_group && config_.checkpoint().keep_last() > 0) {
+          Tolerate(SweepCheckpoints(store_, version));
+        }
       }
       return Committed{commit, status};
     });

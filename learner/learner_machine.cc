@@ -262,8 +262,9 @@ void Machine::Serve(Subscriber& subscriber) {
       const std::string_view all = snapshot_->env_state;
       const int64_t bytes = std::ssize(all) / num_envs_;
       const Range wanted = Intersect(FromWire(request.envs()), {0, num_envs_});
-      if (!wanted.empty())
+      if (!wanted.empty()) {
         start.set_env_state(all.substr(wanted.begin * bytes, wanted.size() * bytes));
+      }
     }
   }
   Emit(Send{subscriber.id, envelope});

@@ -97,11 +97,13 @@ absl::Status EndJob(Store& store, RunSummary summary) {
   if (absl::SimpleAtoi(store.Read(run_files::kStartTime).value_or(""), &start_micros)) {
     summary.wall_seconds = absl::ToDoubleSeconds(absl::Now() - absl::FromUnixMicros(start_micros));
   }
-  // Sweeping comes first: on a full disk it makes room for the summary.
+  const auto write = [&] {
+    return store.Write(run_files::kSummary, ToJson(summary), Store::Durability::kSurvivesPowerLoss);
+  };
   absl::Status status = SweepCheckpoints(store, std::numeric_limits<int64_t>::max());
-  status.Update(store.Write(run_files::kSummary, ToJson(summary),
-                            Store::Durability::kSurvivesPowerLoss));
+  const bool written = write().ok();
   status.Update(store.Remove(run_files::kJob));
+  if (!written) status.Update(write());  // On a full disk, that may have made room.
   return status;
 }
 

@@ -101,7 +101,6 @@ TEST(Layout, LearnersShareOneRingAndCountTheirHostsPeers) {
     const wire::Plan plan = layout.PlanFor(layout.learners[rank].id);
     ASSERT_EQ(plan.ring_size(), 3);
     EXPECT_EQ(plan.ring(plan.ring_rank()), layout.learners[rank].ring_address);
-    EXPECT_EQ(layout.Leads(layout.learners[rank].id), plan.ring_rank() == 0);
     EXPECT_EQ(plan.host_peers(), rank == 1 ? 1 : 2);
   }
 }

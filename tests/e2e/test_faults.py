@@ -40,7 +40,10 @@ def test_a_death_does_not_change_the_result(bench, default_run, role):
     assert [line["iteration"] for line in job.metrics()] == list(range(1, 392))
 
 
-@pytest.mark.parametrize(("role", "name"), [("rollout", "rollout 1"), ("policy", "policy 1"), ("controller", "controller")])
+@pytest.mark.parametrize(
+    ("role", "name"),
+    [("rollout", "rollout 1"), ("policy", "policy 1"), ("controller", "controller")],
+)
 def test_status_names_whom_a_stalled_job_waits_for(bench, role, name):
     job = bench.start(ENDLESS | {"faults.heartbeat_timeout_seconds": 500}, learners=2)
     job.wait_for_steps()
@@ -90,7 +93,9 @@ def test_a_hung_environment_is_named_and_replaced(troubled, default_run):
 
 
 def test_a_batch_that_outlasts_every_time_out_evicts_nobody(troubled):
-    timeouts = {f"faults.{name}_timeout_seconds": 1.5 for name in ["heartbeat", "progress", "stall"]}
+    timeouts = {
+        f"faults.{name}_timeout_seconds": 1.5 for name in ["heartbeat", "progress", "stall"]
+    }
     settings = {"env.id": "Slow", "algorithm.steps_per_env": 60, "train.total_iterations": 1}
     job = troubled.train(timeouts | settings | {"eval.episodes": 0}, learners=2)
     assert job.logs().count("Opening epoch") <= 2
@@ -178,7 +183,9 @@ def small_disk(bench):
 
 
 def test_a_full_disk_costs_new_checkpoints_but_not_the_job(bench, small_disk):
-    job = bench.start(ENDLESS | {"checkpoint.every_iterations": 5}, "--output-root-path", small_disk)
+    job = bench.start(
+        ENDLESS | {"checkpoint.every_iterations": 5}, "--output-root-path", small_disk
+    )
     wait_until(job.checkpoints, "a checkpoint")
     filler = small_disk / "filler"
 
@@ -213,7 +220,11 @@ def plain_build(build_dir):
 
 @pytest.mark.usefixtures("plain_build")
 def test_rollouts_wait_for_a_stalled_learner(bench):
-    free = {"train.max_lag": 2, "train.reproducible": "false", "faults.heartbeat_timeout_seconds": 500}
+    free = {
+        "train.max_lag": 2,
+        "train.reproducible": "false",
+        "faults.heartbeat_timeout_seconds": 500,
+    }
     job = bench.start(ENDLESS | free, config="bench/ppo-wide")
     job.wait_for_steps(3 * 65_536)
     pids = job.pids()

@@ -58,6 +58,7 @@ class Supervisor {
       store_->Remove(run_files::kJob).IgnoreError();
       return summary;
     }
+    if (!stopping()) failure_ = "the controller left no summary";
     RunSummary summary;
     summary.status = failure_.empty() ? "stopped" : "failed";
     summary.error = failure_;
@@ -73,6 +74,7 @@ class Supervisor {
     int64_t iteration_at_start = 0;
     int64_t log_offset = 0;
     int64_t deaths = 0;  // In a row.
+    absl::Time attached_at = start_at;  // When the controller last listed it.
     bool frozen = false;
   };
 
@@ -80,7 +82,7 @@ class Supervisor {
     now_ = clock_.Advance(SteadyNow());
     ReadStatusFile();
     while (const std::optional<Death> death = Reap()) OnDeath(*death);
-    if (store_->Exists(run_files::kSummary)) {
+    if (HasEnded()) {
       // The controller sees the replicas out before it exits, but may be frozen.
       if (children_[kController.slot].pid == 0 || ControllerIsFrozen()) loop_.Stop();
       return;
@@ -134,7 +136,7 @@ class Supervisor {
     for (auto& [slot, child] : children_) {
       if (child.pid != death.pid) continue;
       child.pid = 0;
-      if (store_->Exists(run_files::kSummary) || (stopping() && slot != kController.slot)) return;
+      if (HasEnded() || (stopping() && slot != kController.slot)) return;
       if (!death.clean) {
         return OnFailure(slot, child, child.frozen ? "stopped responding" : death.how,
                          LastWords(slot, child));
@@ -191,11 +193,22 @@ class Supervisor {
     if (ControllerIsFrozen()) kill_child(children_[kController.slot]);
     if (!status_) return;
     for (const ProcessStatus& process : status_->unresponsive) {
-      const auto found = children_.find(process.slot);
-      if (found != children_.end() && found->second.pid != 0 && found->second.pid == process.pid) {
-        kill_child(found->second);
-      }
+      if (Child* child = Find(process)) kill_child(*child);
     }
+    // One that froze before it met this controller is never evicted.
+    for (const ProcessStatus& process : status_->processes) {
+      if (Child* child = Find(process)) child->attached_at = now_;
+    }
+    const absl::Duration patience = timing_.startup_timeout + 2 * timing_.heartbeat_timeout;
+    for (auto& [slot, child] : children_) {
+      if (child.pid != 0 && now_ - child.attached_at > patience) kill_child(child);
+    }
+  }
+
+  Child* Find(const ProcessStatus& process) {
+    const auto found = children_.find(process.slot);
+    const bool ours = found != children_.end() && found->second.pid == process.pid;
+    return ours && process.pid != 0 ? &found->second : nullptr;
   }
 
   bool ControllerIsFrozen() {
@@ -223,6 +236,12 @@ class Supervisor {
 
   bool RequestStop() {
     return store_->Write(run_files::kStop, failure_, Store::Durability::kSurvivesKill).ok();
+  }
+
+  // The credentials go even when the summary cannot be written.
+  bool HasEnded() const {
+    return store_->Exists(run_files::kSummary) ||
+           absl::IsNotFound(store_->Size(run_files::kCredentials).status());
   }
 
   bool stopping() const { return signalled_at_ || !failure_.empty(); }

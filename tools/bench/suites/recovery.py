@@ -29,9 +29,14 @@ def _wait_for(run: Path, condition: Callable[[dict[str, Any]], bool]) -> dict[st
     raise BenchError(f"the job in {run} did not advance within {_PATIENCE_SECONDS} s")
 
 
-def _trial(program: Path, role: str, blow: signal.Signals, seed: int, overrides: list[str]) -> float:
+def _trial(
+    program: Path, role: str, blow: signal.Signals, seed: int, overrides: list[str]
+) -> float:
     """Seconds from the blow until status.json shows training that began after the victim left."""
-    settings = ["train.total_env_steps=1e12", f"faults.heartbeat_timeout_seconds={_TIMEOUT_SECONDS}"]
+    settings = [
+        "train.total_env_steps=1e12",
+        f"faults.heartbeat_timeout_seconds={_TIMEOUT_SECONDS}",
+    ]
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:
         command: list[str | Path] = [program, "--output-root-path", scratch]
         command += ["--n-policy-replicas", "2", "--n-rollout-replicas", "3"]
@@ -47,8 +52,10 @@ def _trial(program: Path, role: str, blow: signal.Signals, seed: int, overrides:
                 os.kill(victim, blow)
                 without = _wait_for(
                     run,
-                    lambda status: status["state"] == "running"
-                    and all(process["pid"] != victim for process in status["processes"]),
+                    lambda status: (
+                        status["state"] == "running"
+                        and all(process["pid"] != victim for process in status["processes"])
+                    ),
                 )
                 _wait_for(run, lambda status: status["iteration"] > without["iteration"])
                 return time.monotonic() - start
@@ -68,7 +75,8 @@ def run(names: list[str], options: Options) -> Report:
         for name, blow in _BLOWS.items():
             harness.progress(f"recovery: {role} {name}")
             seconds = [
-                _trial(program, role, blow, seed, options.overrides) for seed in range(options.seeds)
+                _trial(program, role, blow, seed, options.overrides)
+                for seed in range(options.seeds)
             ]
             rows[-1].append(table.spread(seconds))
             records.append({"role": role, "blow": name, "seconds": seconds})
