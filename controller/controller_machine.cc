@@ -258,6 +258,7 @@ void Machine::On(const Tick& /*tick*/) {
 
 // Finds the stalls that no single replica shows.
 void Machine::Watch() {
+  if (stage_ == Stage::kGathering && now_ < deadline_) watchdog_.OnAdvance(now_);
   if (watchdog_.Stalled(now_)) {
     return On(StopRequested{
         absl::StrCat("nothing advanced for ", absl::FormatDuration(timing_.stall_timeout),
@@ -361,6 +362,12 @@ void Machine::EnterPhase(wire::Phase phase) {
 
 void Machine::End(bool complete) {
   stage_ = Stage::kFinishing;
+  const int64_t saved =
+      (commits_running_ > 0 ? committing_ : checkpoint_).value_or(Stamp{}).version;
+  if (saved < journal_.recorded()) {
+    Emit(Notice{absl::StrCat("No learner could save iterations ", saved + 1, " to ",
+                             journal_.recorded(), "; a resume repeats them")});
+  }
   RunSummary summary;
   summary.error = state_.failure();
   summary.status = complete ? "succeeded" : "stopped";

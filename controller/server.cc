@@ -63,10 +63,12 @@ class Server {
         return absl::DataLossError(store_.Describe(run_files::kControllerState) + " is damaged");
       }
     }
-    if (const std::vector<int64_t> saved = ListCheckpoints(store_); !saved.empty()) {
-      TROUPE_ASSIGN_OR_RETURN(const Manifest newest,
-                              ReadManifest(store_, CheckpointFolder(saved.back())));
-      recovered.checkpoint = FromWire(newest.shard.stamp());
+    TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> saved, ListCheckpoints(store_));
+    if (!saved.empty()) {
+      // If it is damaged, any learner's state outranks it, and a learner that must load it fails.
+      const auto newest = ReadManifest(store_, CheckpointFolder(saved.back()));
+      recovered.checkpoint =
+          Tolerate(newest.status()) ? FromWire(newest->shard.stamp()) : Stamp{0, saved.back()};
     }
     TROUPE_ASSIGN_OR_RETURN(recovered.recorded_iteration,
                             metrics_.Rewind(std::numeric_limits<int64_t>::max()));
@@ -106,7 +108,7 @@ class Server {
     }
   }
 
-  // A full disk costs metrics and status, not the job.
+  // For what must not cost the job, such as metrics that meet a full disk.
   static bool Tolerate(const absl::Status& status) {
     LOG_IF_EVERY_N_SEC(WARNING, !status.ok(), 10) << status.message();
     return status.ok();
@@ -139,7 +141,9 @@ class Server {
     iteration_seconds_ = seconds / std::ssize(append.records);
   }
 
-  void Perform(const RewindMetrics& rewind) { Tolerate(metrics_.Rewind(rewind.iteration).status()); }
+  void Perform(const RewindMetrics& rewind) {
+    Tolerate(metrics_.Rewind(rewind.iteration).status());
+  }
 
   void Perform(const Persist& persist) {
     LOG(INFO) << "Opening epoch " << persist.state.epoch() << ", "

@@ -15,7 +15,7 @@ class Replica {
   explicit Replica(const ReplicaContext& context)
       : context_(context),
         shell_(context, [this](const auto& event) { Deliver(event); }),
-        cores_(context.config.policy()),
+        cores_(context.config.policy(), shell_.pulse()),
         trainer_(context.config, *context.store) {}
 
   absl::Status Run(const std::string& host) {
@@ -54,14 +54,14 @@ class Replica {
               << plan.ring_size() << ", with " << FromWire(plan.envs()).size() << " environments";
     const Timing timing(context_.config.faults());
     // The controller, which can tell who is stuck, gets the first say.
-    ring_ = listener_->NewRing({.group = plan.group(),
-                                .addresses = {plan.ring().begin(), plan.ring().end()},
-                                .rank = plan.ring_rank(),
-                                .token = context_.credentials.token,
-                                .connect_timeout = 2 * timing.heartbeat_timeout,
-                                .operation_timeout =
-                                    2 * std::max(timing.progress_timeout, timing.heartbeat_timeout),
-                                .pulse = &shell_.pulse()});
+    ring_ = listener_->NewRing(
+        {.group = plan.group(),
+         .addresses = {plan.ring().begin(), plan.ring().end()},
+         .rank = plan.ring_rank(),
+         .token = context_.credentials.token,
+         .connect_timeout = 2 * timing.heartbeat_timeout,
+         .operation_timeout = 2 * std::max(timing.progress_timeout, timing.heartbeat_timeout),
+         .pulse = &shell_.pulse()});
     host_peers_ = plan.host_peers();
     Work([this, connect, ring = ring_] { return trainer_.Run(connect, ring); });
   }

@@ -140,7 +140,7 @@ absl::Status Actor::Step(Device device, Environments& environments, int64_t step
     const float* last = &final_observations_[env * width];
     out.final_observations.insert(out.final_observations.end(), last, last + width);
   }
-  pulse_.Beat();
+  device.Beat();
   return absl::OkStatus();
 }
 

@@ -9,7 +9,6 @@
 #include "models/policy.h"
 #include "rollout/envs/environments.h"
 #include "rollout/rollout_machine.h"
-#include "runtime/base/pulse.h"
 #include "runtime/data/fragment.h"
 
 namespace troupe::rollout {
@@ -18,9 +17,8 @@ namespace troupe::rollout {
 class Actor {
  public:
   // Work ends early with Cancelled while `cancelled` is set.
-  Actor(const Config& config, const EnvironmentKind& kind, Pulse& pulse,
-        const std::atomic<bool>& cancelled)
-      : config_(config), kind_(kind), pulse_(pulse), cancelled_(cancelled) {}
+  Actor(const Config& config, const EnvironmentKind& kind, const std::atomic<bool>& cancelled)
+      : config_(config), kind_(kind), cancelled_(cancelled) {}
 
   absl::StatusOr<std::vector<wire::Fragment>> Run(Device device, const Collect& collect);
 
@@ -38,7 +36,6 @@ class Actor {
 
   const Config& config_;
   const EnvironmentKind& kind_;
-  Pulse& pulse_;
   const std::atomic<bool>& cancelled_;
 
   std::unique_ptr<Policy> policy_;

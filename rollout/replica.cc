@@ -19,8 +19,8 @@ class Replica {
   Replica(const ReplicaContext& context, const EnvironmentKind& kind)
       : shell_(context, [this](const auto& event) { Deliver(event); }),
         machine_(context.config, context.self, Introduction(kind)),
-        cores_(context.config.rollout()),
-        actor_(context.config, kind, shell_.pulse(), cancelled_) {}
+        cores_(context.config.rollout(), shell_.pulse()),
+        actor_(context.config, kind, cancelled_) {}
 
   absl::Status Run() { return shell_.Run(); }
 

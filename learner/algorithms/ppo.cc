@@ -152,16 +152,27 @@ class Ppo final : public Algorithm {
   }
 
  private:
+  // In parts, since a whole batch can take far longer than the step by which progress is judged.
+  void ForwardBatch(Device device, Network& network, const float* inputs, int64_t rows,
+                    std::span<float> outputs) const {
+    constexpr int64_t kPartRows = 8192;
+    for (int64_t row = 0; row < rows; row += kPartRows) {
+      network.Forward(device, inputs + row * critic_spec_.inputs(), std::min(kPartRows, rows - row),
+                      &outputs[row * (std::ssize(outputs) / rows)]);
+      device.Beat();
+    }
+  }
+
   absl::Status ComputeAdvantages(Device device, const Trajectories& batch, Collective& collective) {
     const int64_t samples = batch.samples();
     values_.resize(samples + batch.envs.size());
-    critic_->Forward(device, inputs_, std::ssize(values_), values_.data());
+    ForwardBatch(device, *critic_, inputs_, std::ssize(values_), values_);
 
     const int64_t finals = std::ssize(batch.final_samples);
     outputs_.resize(finals);
-    critic_->Forward(device,
-                     policy_->Inputs(device, batch.final_observations.data(), finals, rows_),
-                     finals, outputs_.data());
+    ForwardBatch(device, *critic_,
+                 policy_->Inputs(device, batch.final_observations.data(), finals, rows_), finals,
+                 outputs_);
     final_values_.resize(samples);
     for (int64_t i = 0; i < finals; ++i) final_values_[batch.final_samples[i]] = outputs_[i];
 
@@ -207,7 +218,7 @@ class Ppo final : public Algorithm {
     if (config_.train().max_lag() == 0) return;
     policy_->WithDistribution([&](const auto& distribution) {
       outputs_.resize(samples * distribution.outputs);
-      policy_->actor().Forward(device, inputs_, samples, outputs_.data());
+      ForwardBatch(device, policy_->actor(), inputs_, samples, outputs_);
       ForEach(device, samples,
               [=, outputs = outputs_.data(), actions = batch.actions.data(),
                behaviour = batch.log_probs.data(), proximal = proximal_log_probs_.data(),

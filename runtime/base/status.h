@@ -18,11 +18,11 @@
 #define TROUPE_CONCAT(a, b) TROUPE_CONCAT_INNER(a, b)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define TROUPE_ASSIGN_OR_RETURN(target, expression)             \
-  auto TROUPE_CONCAT(troupe_result, __LINE__) = (expression);   \
-  if (!TROUPE_CONCAT(troupe_result, __LINE__).ok()) {           \
-    return TROUPE_CONCAT(troupe_result, __LINE__).status();     \
-  }                                                             \
+#define TROUPE_ASSIGN_OR_RETURN(target, expression)           \
+  auto TROUPE_CONCAT(troupe_result, __LINE__) = (expression); \
+  if (!TROUPE_CONCAT(troupe_result, __LINE__).ok()) {         \
+    return TROUPE_CONCAT(troupe_result, __LINE__).status();   \
+  }                                                           \
   target = *std::move(TROUPE_CONCAT(troupe_result, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -88,6 +88,15 @@ void CheckTimeouts(const Config& config, Conflicts& conflicts) {
                                       ", so the job would fail before a stuck replica is evicted; "
                                       "raise the first or lower the second")});
   }
+  if (faults.controller_timeout_seconds() <= faults.heartbeat_timeout_seconds()) {
+    const std::string controller = "faults.controller_timeout_seconds";
+    const std::string heartbeat = "faults.heartbeat_timeout_seconds";
+    conflicts.push_back(
+        {{controller, heartbeat},
+         absl::StrCat(Setting(config, controller), " is not above ", Setting(config, heartbeat),
+                      ", so replicas would exit before a frozen controller is replaced; raise the "
+                      "first or lower the second")});
+  }
 }
 
 }  // namespace

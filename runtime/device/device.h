@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "runtime/base/pulse.h"
 #include "runtime/base/range.h"
 #include "runtime/device/host_device.h"
 #include "runtime/device/thread_pool.h"
@@ -12,7 +13,12 @@ namespace troupe {
 // Where per-sample maths runs. The default is the calling thread alone.
 struct Device {
   ThreadPool* pool = nullptr;
+  Pulse* pulse = nullptr;
 
+  // Shows progress, in work that takes much longer than one step.
+  void Beat() const {
+    if (pulse != nullptr) pulse->Beat();
+  }
   int threads() const { return pool == nullptr ? 1 : pool->threads(); }
 };
 

@@ -37,7 +37,8 @@ absl::StatusOr<pid_t> ForkToLog(const std::string& log_path) {
 }  // namespace
 
 absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& argv, const std::string& log_path) {
-  if (access(argv[0].c_str(), X_OK) != 0) return absl::ErrnoToStatus(errno, "cannot run " + argv[0]);
+  if (access(argv[0].c_str(), X_OK) != 0)
+    return absl::ErrnoToStatus(errno, "cannot run " + argv[0]);
   std::vector<char*> pointers(argv.size() + 1);
   for (size_t i = 0; i < argv.size(); ++i) pointers[i] = const_cast<char*>(argv[i].c_str());
   const pid_t parent = getpid();

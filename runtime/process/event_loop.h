@@ -30,7 +30,7 @@ class EventLoop {
   std::unique_ptr<State> state_;
 };
 
-// A thread that runs blocking jobs in order, so that the event loop never does.
+// A thread that runs blocking jobs in order, so that the event loop stays free.
 class Worker {
  public:
   Worker();

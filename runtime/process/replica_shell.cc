@@ -15,6 +15,9 @@
 namespace troupe {
 namespace {
 
+// How long to wait for the job to be set up, before its config can say.
+constexpr absl::Duration kSetUpTimeout = absl::Minutes(2);
+
 TransportOptions DataTransport(const ReplicaContext& context) {
   TransportOptions options;
   options.credentials = context.credentials;
@@ -26,18 +29,18 @@ TransportOptions DataTransport(const ReplicaContext& context) {
 
 }  // namespace
 
-absl::StatusOr<ReplicaContext> ReplicaContext::Open(const ReplicaOptions& options) {
+absl::StatusOr<ReplicaContext> ReplicaContext::Open(const std::string& run, const Slot& slot) {
   ReplicaContext context;
-  context.self = {options.slot, absl::ToUnixMicros(absl::Now())};
-  context.store = OpenFolderStore(options.run);
+  context.self = {slot, absl::ToUnixMicros(absl::Now())};
+  context.store = OpenFolderStore(run);
   // The address is written last, and waiting for it here is finer than the loop's ticks.
   const absl::Time start = SteadyNow();
   while (absl::IsNotFound(context.store->Size(run_files::kControllerAddress).status())) {
     const absl::Duration waited = SteadyNow() - start;
-    if (waited > options.patience) {
+    if (waited > kSetUpTimeout) {
       return absl::DeadlineExceededError(absl::StrCat(
-          "no controller started in ", options.run, " within ",
-          absl::FormatDuration(options.patience), "; start `troupe controller` on that folder"));
+          "no controller started in ", run, " within ", absl::FormatDuration(kSetUpTimeout),
+          "; start `troupe controller` on that folder"));
     }
     absl::SleepFor(std::clamp(waited / 10, absl::Milliseconds(2), kTickPeriod));
   }
@@ -59,8 +62,9 @@ wire::Report ReplicaContext::Introduction() {
 Device Cores::Share(int host_peers) {
   const int threads =
       configured_ > 0 ? configured_ : std::max(1, available_ / std::max(1, host_peers));
-  if (pool_ == nullptr || pool_->threads() != threads) pool_ = std::make_unique<ThreadPool>(threads);
-  return {pool_.get()};
+  if (pool_ == nullptr || pool_->threads() != threads)
+    pool_ = std::make_unique<ThreadPool>(threads);
+  return {pool_.get(), &pulse_};
 }
 
 ReplicaShell::ReplicaShell(const ReplicaContext& context, std::function<void(CommonEvent)> deliver)

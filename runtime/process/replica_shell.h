@@ -17,17 +17,10 @@
 
 namespace troupe {
 
-struct ReplicaOptions {
-  std::string run;
-  Slot slot;
-  // How long to wait for the job to be set up, before its config can say.
-  absl::Duration patience = absl::Minutes(2);
-};
-
 // What a replica knows of its job before it has spoken to anyone.
 struct ReplicaContext {
   // Waits for the run folder, so that processes can start in any order.
-  static absl::StatusOr<ReplicaContext> Open(const ReplicaOptions& options);
+  static absl::StatusOr<ReplicaContext> Open(const std::string& run, const Slot& slot);
 
   // The parts of a Report that say where this process runs.
   static wire::Report Introduction();
@@ -41,8 +34,10 @@ struct ReplicaContext {
 // A replica's threads.
 class Cores {
  public:
-  explicit Cores(const RoleConfig& role)
-      : configured_(static_cast<int>(role.threads())), available_(AvailableCores()) {}
+  Cores(const RoleConfig& role, Pulse& pulse)
+      : configured_(static_cast<int>(role.threads())),
+        available_(AvailableCores()),
+        pulse_(pulse) {}
 
   // Roles mostly take turns, so each shares out all the cores among its `host_peers` replicas.
   Device Share(int host_peers);
@@ -50,6 +45,7 @@ class Cores {
  private:
   const int configured_;
   const int available_;
+  Pulse& pulse_;
   std::unique_ptr<ThreadPool> pool_;
 };
 

@@ -89,7 +89,7 @@ struct LinkClosed {
   ProcessId peer;
 };
 
-// Comes about ten times a second. A replica's carries its compute thread's Pulse.
+// Comes every kTickPeriod. A replica's carries its compute thread's Pulse.
 struct Tick {
   int64_t progress = 0;
   bool in_collective = false;

@@ -21,9 +21,10 @@ std::string Join(std::string_view folder, std::string_view name) {
   return std::filesystem::path(folder) / name;
 }
 
-std::vector<int64_t> ListFolders(const Store& store) {
+absl::StatusOr<std::vector<int64_t>> ListFolders(const Store& store) {
+  TROUPE_ASSIGN_OR_RETURN(const auto names, store.List(run_files::kCheckpoints));
   std::vector<int64_t> iterations;
-  for (const std::string& name : store.List(run_files::kCheckpoints)) {
+  for (const std::string& name : names) {
     int64_t iteration = 0;
     if (absl::SimpleAtoi(absl::StripPrefix(name, "iteration_"), &iteration) &&
         Join(run_files::kCheckpoints, name) == CheckpointFolder(iteration)) {
@@ -95,11 +96,16 @@ std::string CheckpointFolder(int64_t iteration) {
 
 std::string FormatChecksum(uint32_t checksum) { return absl::StrFormat("%08x", checksum); }
 
-std::vector<int64_t> ListCheckpoints(const Store& store) {
-  std::vector<int64_t> iterations = ListFolders(store);
-  std::erase_if(iterations, [&](int64_t iteration) {
-    return !store.Exists(Join(CheckpointFolder(iteration), kManifestName));
-  });
+absl::StatusOr<std::vector<int64_t>> ListCheckpoints(const Store& store) {
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> folders, ListFolders(store));
+  std::vector<int64_t> iterations;
+  for (const int64_t iteration : folders) {
+    const absl::Status found =
+        store.Size(Join(CheckpointFolder(iteration), kManifestName)).status();
+    if (absl::IsNotFound(found)) continue;
+    TROUPE_RETURN_IF_ERROR(found);
+    iterations.push_back(iteration);
+  }
   return iterations;
 }
 
@@ -133,14 +139,15 @@ absl::Status CommitCheckpoint(Store& store, const Manifest& manifest) {
   json["crc32c"] = FormatChecksum(ManifestChecksum(json));
   TROUPE_RETURN_IF_ERROR(
       store.Write(Join(folder, kManifestName), DumpJson(json, 2) + "\n", kDurable));
-  for (const int64_t later : ListCheckpoints(store)) {
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> iterations, ListCheckpoints(store));
+  for (const int64_t later : iterations) {
     if (later > shard.stamp().version()) TROUPE_RETURN_IF_ERROR(RemoveCheckpoint(store, later));
   }
   return absl::OkStatus();
 }
 
 absl::Status PruneCheckpoints(Store& store, int64_t keep_last) {
-  const std::vector<int64_t> iterations = ListCheckpoints(store);
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> iterations, ListCheckpoints(store));
   if (keep_last == 0 || std::ssize(iterations) <= keep_last) return absl::OkStatus();
   std::optional<std::pair<double, int64_t>> best;
   for (const int64_t iteration : iterations) {
@@ -156,13 +163,15 @@ absl::Status PruneCheckpoints(Store& store, int64_t keep_last) {
 }
 
 absl::Status SweepCheckpoints(Store& store, int64_t before) {
-  for (const int64_t iteration : ListFolders(store)) {
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> folders, ListFolders(store));
+  for (const int64_t iteration : folders) {
     if (iteration >= before) break;
     const std::string folder = CheckpointFolder(iteration);
     const auto manifest = ReadManifest(store, folder);
     if (absl::IsNotFound(manifest.status())) TROUPE_RETURN_IF_ERROR(store.Remove(folder));
     if (!manifest.ok()) continue;
-    for (const std::string& name : store.List(folder)) {
+    TROUPE_ASSIGN_OR_RETURN(const std::vector<std::string> names, store.List(folder));
+    for (const std::string& name : names) {
       const bool ours = name.starts_with("state-epoch") || name.ends_with(".tmp");
       if (ours && name != manifest->shard.file()) {
         TROUPE_RETURN_IF_ERROR(store.Remove(Join(folder, name)));
@@ -210,7 +219,7 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view f
 }
 
 absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store) {
-  const std::vector<int64_t> iterations = ListCheckpoints(store);
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> iterations, ListCheckpoints(store));
   if (iterations.empty()) return std::nullopt;
   auto newest = ReadCheckpoint(store, CheckpointFolder(iterations.back()));
   if (newest.ok()) return *std::move(newest);

@@ -28,8 +28,9 @@ std::string CheckpointFolder(int64_t iteration);
 // How weights_checksum is written wherever users see it.
 std::string FormatChecksum(uint32_t checksum);
 
-// The iterations that have a manifest, oldest first.
-std::vector<int64_t> ListCheckpoints(const Store& store);
+// The iterations that have a manifest, oldest first. A folder that cannot be read is an error,
+// so that it is never taken for a run with no checkpoint.
+absl::StatusOr<std::vector<int64_t>> ListCheckpoints(const Store& store);
 
 // A learner's half. Fills in the file, size and checksum of `shard`.
 absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard);

@@ -52,13 +52,15 @@ class FolderStore final : public Store {
     return bytes;
   }
 
-  std::vector<std::string> List(std::string_view folder) const override {
+  absl::StatusOr<std::vector<std::string>> List(std::string_view folder) const override {
     std::vector<std::string> names;
     std::error_code error;
     for (fs::directory_iterator entry(Full(folder), error), end; !error && entry != end;
          entry.increment(error)) {
       names.push_back(entry->path().filename());
     }
+    errno = error.value();
+    if (error && errno != ENOENT) return Error("list", folder);
     std::ranges::sort(names);
     return names;
   }

@@ -40,14 +40,17 @@ void from_json(const Json& json, ProcessStatus& process) {
   }
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunStatus, state, iteration, env_steps, total_env_steps,
-                                   mean_return, steps_per_second, policy_replicas, rollout_replicas,
-                                   waiting_for, waiting_reason, processes, unresponsive, notices,
-                                   notice_count)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, episodes, mean_return, std_return, min_return,
-                                   max_return, mean_length)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSummary, status, error, iterations, env_steps, train_seconds,
-                                   wall_seconds, max_lag_seen, weights_checksum, checkpoint, eval)
+// A missing field takes its default, so that a release can add fields and still read older runs.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStatus, state, iteration, env_steps,
+                                                total_env_steps, mean_return, steps_per_second,
+                                                policy_replicas, rollout_replicas, waiting_for,
+                                                waiting_reason, processes, unresponsive, notices,
+                                                notice_count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Evaluation, episodes, mean_return, std_return,
+                                                min_return, max_return, mean_length)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunSummary, status, error, iteration, env_steps,
+                                                train_seconds, wall_seconds, max_lag_seen,
+                                                weights_checksum, checkpoint, eval)
 
 namespace {
 
@@ -82,10 +85,10 @@ absl::StatusOr<RunSummary> ReadSummary(const Store& store) {
 }
 
 absl::Status EndJob(Store& store, RunSummary summary) {
-  if (const std::vector<int64_t> iterations = ListCheckpoints(store); !iterations.empty()) {
-    const std::string folder = CheckpointFolder(iterations.back());
+  if (const auto saved = ListCheckpoints(store); saved.ok() && !saved->empty()) {
+    const std::string folder = CheckpointFolder(saved->back());
     if (const auto manifest = ReadManifest(store, folder); manifest.ok()) {
-      summary.iterations = iterations.back();
+      summary.iteration = saved->back();
       summary.env_steps = manifest->env_steps;
       summary.train_seconds = manifest->shard.train_seconds();
       summary.max_lag_seen = manifest->shard.max_lag_seen();

@@ -53,7 +53,7 @@ struct RunSummary {
   std::string status;  // succeeded, failed or stopped.
   std::string error;
   // These describe the newest checkpoint.
-  int64_t iterations = 0;
+  int64_t iteration = 0;
   int64_t env_steps = 0;
   double train_seconds = 0;
   int64_t max_lag_seen = 0;

@@ -24,7 +24,7 @@ class Store {
   // The file's bytes from `offset` on.
   virtual absl::StatusOr<std::string> Read(std::string_view path, int64_t offset) const = 0;
   // The names in a folder, sorted; none if it is missing.
-  virtual std::vector<std::string> List(std::string_view folder) const = 0;
+  virtual absl::StatusOr<std::vector<std::string>> List(std::string_view folder) const = 0;
 
   // Readers see the old file or the new one, never a part.
   virtual absl::Status Write(std::string_view path, std::string_view bytes, Durability) = 0;
@@ -35,6 +35,7 @@ class Store {
   virtual absl::Status Remove(std::string_view path) = 0;
 
   absl::StatusOr<std::string> Read(std::string_view path) const { return Read(path, 0); }
+  // False on any error, so nothing that could lose work may rest on it.
   bool Exists(std::string_view path) const { return Size(path).ok(); }
 };
 

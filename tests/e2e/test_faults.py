@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 from tests.e2e.jobs import ENDLESS, Run, is_gone, set_flags, wait_until
 
 IMPATIENT = {"faults.heartbeat_timeout_seconds": 1.5}
+PATIENT = {"faults.heartbeat_timeout_seconds": 500, "faults.controller_timeout_seconds": 600}
 ROLES = ["controller", "policy", "rollout"]
 
 
@@ -45,7 +46,7 @@ def test_a_death_does_not_change_the_result(bench, default_run, role):
     [("rollout", "rollout 1"), ("policy", "policy 1"), ("controller", "controller")],
 )
 def test_status_names_whom_a_stalled_job_waits_for(bench, role, name):
-    job = bench.start(ENDLESS | {"faults.heartbeat_timeout_seconds": 500}, learners=2)
+    job = bench.start(ENDLESS | PATIENT, learners=2)
     job.wait_for_steps()
     victim = job.pids(role)[-1]
     os.kill(victim, signal.SIGSTOP)
@@ -69,7 +70,7 @@ def test_scaling_up_and_down(bench):
     summary = job.stop()
     assert "goes back" not in job.output()
     assert "Restarting" not in job.output()
-    assert summary["env_steps"] == 256 * summary["iterations"]
+    assert summary["env_steps"] == 256 * summary["iteration"]
     assert job.troupe("scale", "--n-policy-replicas", 2).returncode == 1
 
 
@@ -106,7 +107,7 @@ def test_a_crash_loop_ends_the_job_with_the_replicas_error(troubled):
     summary = job.finish("failed")
     assert "exited with status 3: the simulator's licence has expired" in summary["error"]
     assert f"error: {summary['error']}" in job.output()
-    assert summary["iterations"] == 1000 // 32
+    assert summary["iteration"] == 1000 // 32
 
 
 def test_a_controller_that_keeps_dying_ends_the_job(bench):
@@ -134,7 +135,7 @@ def test_a_non_finite_value_is_named_and_never_trained_on(troubled, env, source)
 
 def test_replicas_exit_once_their_controller_is_gone_for_good(bench):
     run = Run(bench, bench.folder / "run")
-    flags = set_flags(ENDLESS | {"faults.controller_timeout_seconds": 2})
+    flags = set_flags(ENDLESS | IMPATIENT | {"faults.controller_timeout_seconds": 3})
     controller, _ = bench.spawn("troupe", "controller", "--run", run.path, *flags)
     replicas = [bench.spawn("troupe", role, "--run", run.path) for role in ROLES[1:]]
     run.wait_for_steps()
@@ -160,8 +161,41 @@ def test_an_old_incarnation_is_fenced(bench):
     assert run.pids("rollout") == [new.pid]
 
 
+def test_a_stop_that_cannot_save_says_so(bench):
+    job = bench.start(ENDLESS | IMPATIENT | {"checkpoint.every_iterations": 0})
+    job.wait_for_steps()
+    os.kill(job.pids("policy")[0], signal.SIGSTOP)
+    assert job.stop()["checkpoint"] is None
+    assert "No learner could save iterations 1 to " in job.output()
+
+
+def test_a_controller_restarts_beside_a_damaged_manifest(bench):
+    job = bench.start(ENDLESS | {"checkpoint.every_iterations": 0})
+    job.wait_for_steps()
+    damaged = job.path / "checkpoints/iteration_1/manifest.json"
+    damaged.parent.mkdir(parents=True)
+    damaged.write_text("{")
+    (victim,) = job.pids("controller")
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: job.pids("controller") not in ([], [victim]), "a new controller")
+    job.wait_for_advance()
+    assert job.stop()["iteration"] > 1
+    assert str(damaged) in job.logs()
+
+
+def test_a_replica_that_freezes_before_it_attaches_is_replaced(bench):
+    job = bench.start(ENDLESS | IMPATIENT | {"faults.startup_timeout_seconds": 2})
+    job.wait_for_steps()
+    controller, *_, rollout = job.pids()
+    os.kill(rollout, signal.SIGSTOP)
+    os.kill(controller, signal.SIGKILL)
+    wait_until(lambda: "rollout 1 stopped responding" in job.output(), "the frozen one's end")
+    job.wait_for(lambda status: len(status["processes"]) == 4, "its replacement")
+    job.stop()
+
+
 def test_a_second_interrupt_ends_even_frozen_processes(bench):
-    job = bench.start(ENDLESS | {"faults.heartbeat_timeout_seconds": 500})
+    job = bench.start(ENDLESS | PATIENT)
     job.wait_for_steps()
     pids = job.pids()
     os.kill(job.pids("policy")[0], signal.SIGSTOP)
@@ -220,11 +254,7 @@ def plain_build(build_dir):
 
 @pytest.mark.usefixtures("plain_build")
 def test_rollouts_wait_for_a_stalled_learner(bench):
-    free = {
-        "train.max_lag": 2,
-        "train.reproducible": "false",
-        "faults.heartbeat_timeout_seconds": 500,
-    }
+    free = PATIENT | {"train.max_lag": 2, "train.reproducible": "false"}
     job = bench.start(ENDLESS | free, config="bench/ppo-wide")
     job.wait_for_steps(3 * 65_536)
     pids = job.pids()

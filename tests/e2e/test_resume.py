@@ -122,6 +122,14 @@ def test_a_checkpoint_resumes_into_a_new_run_even_away_from_its_own(bench, defau
     assert copy.checkpoints() == [100, 200, 391]
 
 
+def test_a_resume_under_another_name_leaves_the_run_alone(bench):
+    first = bench.train({"train.total_iterations": 2}, "--job-name", "try-1")
+    raised = {"train.total_iterations": 3}
+    assert bench.train(raised, "--resume", first.path, "--job-name", "try").path != first.path
+    assert first.summary()["iteration"] == 2
+    assert bench.train(raised, "--resume", first.path, "--job-name", "try-1").path == first.path
+
+
 @pytest.mark.parametrize(
     ("setting", "key"),
     [

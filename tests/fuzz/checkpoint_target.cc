@@ -77,7 +77,8 @@ std::vector<std::string> Seeds() {
     CHECK_OK(WriteShard(*store, learner::Flatten(snapshot), shard));
     CHECK_OK(CommitCheckpoint(*store, {shard, 256 * version, "seed = 1\n"}));
     const std::string folder = CheckpointFolder(version);
-    for (const std::string& name : store->List(folder)) {
+    const absl::StatusOr<std::vector<std::string>> names = store->List(folder);
+    for (const std::string& name : names.value()) {
       seeds.push_back(store->Read(absl::StrCat(folder, "/", name)).value());
     }
   }

@@ -233,6 +233,16 @@ TEST_P(PpoTest, TheThreadCountChangesNoBit) {
     EXPECT_EQ(Train(config, batches, 1, threads)[0].state, one.state);
 }
 
+TEST(PpoProgressTest, ALargeBatchShowsProgressBeforeItsFirstStep) {
+  const Config config = SmallConfig({"env.num_envs=1000", "algorithm.steps_per_env=30",
+                                     "algorithm.minibatch_size=0", "train.max_lag=1"});
+  const wire::Spaces spaces = SmallSpaces(true);
+  const auto ppo = NewPpo(config, spaces);
+  Pulse pulse;
+  TrainAlone(*ppo, RandomBatch(config, spaces, ppo->policy(), 1), 0, {.pulse = &pulse});
+  EXPECT_GE(pulse.progress, 8);
+}
+
 TEST_P(PpoTest, ARewardOnTheLastStepAloneMakesThatActionLikelier) {
   const Config config =
       SmallConfig({"algorithm.gae_lambda=0", "algorithm.epochs=1", "algorithm.minibatch_size=0",

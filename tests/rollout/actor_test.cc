@@ -232,8 +232,9 @@ TEST(ActorTest, StopsAtTheStepAfterItIsCancelled) {
                 rig->cancelled = step == 3;
               }));
   const Collect order = CollectOrder(0, SomeWeights(rig->config, rig->kind), kEnvs);
-  EXPECT_TRUE(absl::IsCancelled(rig->actor.Run({}, order).status()));
-  EXPECT_EQ(rig->pulse.progress, 4);
+  Pulse pulse;
+  EXPECT_TRUE(absl::IsCancelled(rig->actor.Run({.pulse = &pulse}, order).status()));
+  EXPECT_EQ(pulse.progress, 4);
 }
 
 TEST(ActorTest, EvaluationScoresEachEpisodeAlikeWhateverTheSplit) {

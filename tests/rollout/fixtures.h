@@ -15,9 +15,8 @@ struct Rig {
 
   const Config config;
   const EnvironmentKind kind;
-  Pulse pulse;
   std::atomic<bool> cancelled = false;
-  Actor actor{config, kind, pulse, cancelled};
+  Actor actor{config, kind, cancelled};
 };
 
 inline WeightsPtr SomeWeights(const Config& config, const EnvironmentKind& kind,

@@ -86,7 +86,7 @@ TEST_F(CheckpointTest, ReadsTheNewestAsItWasSaved) {
   EXPECT_FALSE(Must(ReadNewestCheckpoint(*store_)).has_value());
   const std::string ninth = Contents(Save(At(9)));
   const std::string tenth = Contents(Save(At(10, 0.1)));
-  EXPECT_THAT(ListCheckpoints(*store_), ElementsAre(9, 10));
+  EXPECT_THAT(Must(ListCheckpoints(*store_)), ElementsAre(9, 10));
   EXPECT_EQ(Contents(*Must(ReadNewestCheckpoint(*store_))), tenth);
   const auto moved = OpenFolderStore(store_->Describe(CheckpointFolder(9)));
   EXPECT_EQ(Contents(Must(ReadCheckpoint(*moved, ""))), ninth);
@@ -134,13 +134,18 @@ TEST_F(CheckpointTest, RefusesAHugeManifestUnread) {
   EXPECT_THAT(ReadNewestCheckpoint(*store_).status(), FailsWith("over 4 MiB"));
 }
 
+TEST_F(CheckpointTest, AFolderThatCannotBeReadIsNotAnEmptyOne) {
+  ASSERT_OK(store_->Append("checkpoints", "a file in the folder's place"));
+  EXPECT_THAT(ReadNewestCheckpoint(*store_).status(), FailsWith("cannot list"));
+}
+
 TEST_F(CheckpointTest, CommitsNoShardThatIsShortOrMissing) {
   const Manifest manifest = Uncommitted(At(1)).manifest;
   ASSERT_OK(store_->Truncate(PathIn(1, kShardName), 8));
   EXPECT_THAT(CommitCheckpoint(*store_, manifest), FailsWith("not the size that was written"));
   ASSERT_OK(store_->Remove(PathIn(1, kShardName)));
   EXPECT_THAT(CommitCheckpoint(*store_, manifest), FailsWith(std::string(kShardName)));
-  EXPECT_THAT(ListCheckpoints(*store_), IsEmpty());
+  EXPECT_THAT(Must(ListCheckpoints(*store_)), IsEmpty());
 }
 
 TEST_F(CheckpointTest, AFullDiskLeavesTheOldCheckpoint) {
@@ -148,10 +153,10 @@ TEST_F(CheckpointTest, AFullDiskLeavesTheOldCheckpoint) {
   Checkpoint next = At(1, {}, /*epoch=*/4);
   wire::Shard& shard = next.manifest.shard;
   EXPECT_FALSE(WithRoomFor(20, [&] { return WriteShard(*store_, next.tensors, shard); }).ok());
-  EXPECT_THAT(store_->List(CheckpointFolder(1)), ElementsAre(kManifestName, kShardName));
+  EXPECT_THAT(Must(store_->List(CheckpointFolder(1))), ElementsAre(kManifestName, kShardName));
   ASSERT_OK(WriteShard(*store_, next.tensors, shard));
   EXPECT_FALSE(WithRoomFor(20, [&] { return CommitCheckpoint(*store_, next.manifest); }).ok());
-  EXPECT_THAT(store_->List(CheckpointFolder(1)),
+  EXPECT_THAT(Must(store_->List(CheckpointFolder(1))),
               ElementsAre(kManifestName, kShardName, shard.file()));
   EXPECT_EQ(Contents(*Must(ReadNewestCheckpoint(*store_))), saved);
 }
@@ -159,7 +164,7 @@ TEST_F(CheckpointTest, AFullDiskLeavesTheOldCheckpoint) {
 TEST_F(CheckpointTest, ACommitRemovesAbandonedLaterOnes) {
   for (const int iteration : {1, 2, 3}) Save(At(iteration));
   const std::string again = Contents(Save(At(2, {}, /*epoch=*/4)));
-  EXPECT_THAT(ListCheckpoints(*store_), ElementsAre(1, 2));
+  EXPECT_THAT(Must(ListCheckpoints(*store_)), ElementsAre(1, 2));
   EXPECT_EQ(Contents(*Must(ReadNewestCheckpoint(*store_))), again);
 }
 
@@ -168,13 +173,13 @@ TEST_F(CheckpointTest, KeepsTheLastFewAndTheBest) {
   Save(At(++iteration));
   for (const double mean_return : {-9, -2, -2, -5, -7, -8}) Save(At(++iteration, mean_return));
   ASSERT_OK(PruneCheckpoints(*store_, 0));
-  EXPECT_EQ(ListCheckpoints(*store_).size(), 7);
+  EXPECT_EQ(Must(ListCheckpoints(*store_)).size(), 7);
   ASSERT_OK(PruneCheckpoints(*store_, 2));
-  EXPECT_THAT(store_->List("checkpoints"),
+  EXPECT_THAT(Must(store_->List("checkpoints")),
               ElementsAre("iteration_4", "iteration_6", "iteration_7"));
   Save(At(8, -1));
   ASSERT_OK(PruneCheckpoints(*store_, 2));
-  EXPECT_THAT(ListCheckpoints(*store_), ElementsAre(7, 8));
+  EXPECT_THAT(Must(ListCheckpoints(*store_)), ElementsAre(7, 8));
 }
 
 TEST_F(CheckpointTest, LeftoversAreNeverListedAndAreSwept) {
@@ -185,12 +190,12 @@ TEST_F(CheckpointTest, LeftoversAreNeverListedAndAreSwept) {
   ASSERT_OK(Write(PathIn(2, "notes.txt"), "the user's"));
   ASSERT_OK(Write("checkpoints/iteration_02/manifest.json", "the user's"));
   const Manifest under_way = Uncommitted(At(3)).manifest;
-  EXPECT_THAT(ListCheckpoints(*store_), ElementsAre(2));
+  EXPECT_THAT(Must(ListCheckpoints(*store_)), ElementsAre(2));
 
   ASSERT_OK(SweepCheckpoints(*store_, /*before=*/3));
-  EXPECT_THAT(store_->List("checkpoints"),
+  EXPECT_THAT(Must(store_->List("checkpoints")),
               ElementsAre("iteration_02", "iteration_2", "iteration_3"));
-  EXPECT_THAT(store_->List(CheckpointFolder(2)),
+  EXPECT_THAT(Must(store_->List(CheckpointFolder(2))),
               ElementsAre(kManifestName, "notes.txt", kShardName));
   EXPECT_EQ(Contents(*Must(ReadNewestCheckpoint(*store_))), saved);
   EXPECT_OK(CommitCheckpoint(*store_, under_way));
@@ -200,7 +205,7 @@ TEST_F(CheckpointTest, SweepingSparesADamagedCheckpoint) {
   Save(At(1));
   ASSERT_OK(store_->Truncate(PathIn(1, kManifestName), 9));
   ASSERT_OK(SweepCheckpoints(*store_, /*before=*/2));
-  EXPECT_THAT(store_->List(CheckpointFolder(1)), ElementsAre(kManifestName, kShardName));
+  EXPECT_THAT(Must(store_->List(CheckpointFolder(1))), ElementsAre(kManifestName, kShardName));
 }
 
 }  // namespace

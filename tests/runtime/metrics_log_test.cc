@@ -57,8 +57,8 @@ TEST_F(MetricsLogTest, AFullDiskLeavesNoPartOfALineOrEvent) {
   EXPECT_FALSE(WithRoomFor(20, [&] { return Append(1, 0.5); }).ok());
   ASSERT_OK(Append(2, 0.5));
   EXPECT_EQ(Text(), "{\"iteration\":2,\"env_steps\":200,\"loss\":0.5}\n");
-  const std::string events = Must(store_->Read(
-      absl::StrCat(run_files::kTensorBoard, "/", store_->List(run_files::kTensorBoard).at(0))));
+  const std::string events = Must(store_->Read(absl::StrCat(
+      run_files::kTensorBoard, "/", Must(store_->List(run_files::kTensorBoard)).at(0))));
   EXPECT_THAT(events, testing::HasSubstr("brain.Event:2"));
   EXPECT_EQ(events.find("loss"), events.rfind("loss"));
 }

@@ -28,16 +28,16 @@ TEST_F(StoreTest, ReadsWhatItWrote) {
   EXPECT_EQ(Must(store_->Size("a/b/file")), 5);
   EXPECT_EQ(Must(store_->Read("a/b/file", 3)), "cd");
   EXPECT_EQ(Must(store_->Read("a/b/file", 9)), "");
-  EXPECT_THAT(store_->List("a/b"), ElementsAre("file"));
+  EXPECT_THAT(Must(store_->List("a/b")), ElementsAre("file"));
 }
 
 TEST_F(StoreTest, AppendsTruncatesListsAndRemoves) {
   for (const char* name : {"f/c", "f/a", "f/b", "f/a"}) ASSERT_OK(store_->Append(name, "12"));
   ASSERT_OK(store_->Truncate("f/a", 3));
   EXPECT_EQ(Must(store_->Read("f/a")), "121");
-  EXPECT_THAT(store_->List("f"), ElementsAre("a", "b", "c"));
+  EXPECT_THAT(Must(store_->List("f")), ElementsAre("a", "b", "c"));
   ASSERT_OK(store_->Remove("f"));
-  EXPECT_THAT(store_->List(""), IsEmpty());
+  EXPECT_THAT(Must(store_->List("")), IsEmpty());
 }
 
 TEST_F(StoreTest, NamesAMissingFile) {
@@ -47,7 +47,7 @@ TEST_F(StoreTest, NamesAMissingFile) {
     EXPECT_TRUE(absl::IsNotFound(status));
     EXPECT_THAT(status, FailsWith(scratch_.path() + "/no/file"));
   }
-  EXPECT_THAT(store_->List("no"), IsEmpty());
+  EXPECT_THAT(Must(store_->List("no")), IsEmpty());
   EXPECT_OK(store_->Remove("no/file"));
 }
 
@@ -63,13 +63,13 @@ TEST_F(StoreTest, AFailedWriteLeavesTheOldFileAndNoDraft) {
   EXPECT_THAT(WithRoomFor(10, [&] { return Write("file", std::string(100, 'x')); }),
               FailsWith("cannot write " + store_->Describe("file") + ": File too large"));
   EXPECT_EQ(Must(store_->Read("file")), "old");
-  EXPECT_THAT(store_->List(""), ElementsAre("file"));
+  EXPECT_THAT(Must(store_->List("")), ElementsAre("file"));
 }
 
 TEST_F(StoreTest, AFailedRenameLeavesNoDraft) {
   ASSERT_OK(Write("folder/file", "x"));
   EXPECT_FALSE(Write("folder", "x").ok());
-  EXPECT_THAT(store_->List(""), ElementsAre("folder"));
+  EXPECT_THAT(Must(store_->List("")), ElementsAre("folder"));
 }
 
 TEST_F(StoreTest, AFailedAppendAddsNothing) {

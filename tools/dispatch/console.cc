@@ -17,7 +17,8 @@ constexpr std::string_view kEraseLine = "\r\033[K";
 
 bool CanRedraw() {
   const char* terminal = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+  return isatty(STDERR_FILENO) != 0 &&
+         (terminal == nullptr || std::string_view(terminal) != "dumb");
 }
 
 // A line that wraps could not be erased.
@@ -40,7 +41,8 @@ void Console::Show(const RunStatus& status) {
   // A restarted controller counts from zero.
   if (status.notice_count < notices_seen_) notices_seen_ = 0;
   const int64_t kept = std::ssize(status.notices);
-  for (int64_t i = std::max<int64_t>(0, kept - (status.notice_count - notices_seen_)); i < kept; ++i) {
+  for (int64_t i = std::max<int64_t>(0, kept - (status.notice_count - notices_seen_)); i < kept;
+       ++i) {
     Say(status.notices[i]);
   }
   notices_seen_ = status.notice_count;

@@ -27,7 +27,8 @@ constexpr absl::Duration kTouchSlack = absl::Milliseconds(400);
 constexpr int64_t kLogTailBytes = 2000;
 
 std::string LogName(const Slot& slot) {
-  return absl::StrCat(run_files::kLogs, "/", absl::StrReplaceAll(slot.Name(), {{" ", "-"}}), ".log");
+  return absl::StrCat(run_files::kLogs, "/", absl::StrReplaceAll(slot.Name(), {{" ", "-"}}),
+                      ".log");
 }
 
 class Supervisor {
@@ -73,7 +74,7 @@ class Supervisor {
     absl::Time start_at = AwakeClock::Start();  // When it started, or next will.
     int64_t iteration_at_start = 0;
     int64_t log_offset = 0;
-    int64_t deaths = 0;  // In a row.
+    int64_t deaths = 0;                 // In a row.
     absl::Time attached_at = start_at;  // When the controller last listed it.
     bool frozen = false;
   };
@@ -118,7 +119,8 @@ class Supervisor {
 
   void Start(const Slot& slot, Child& child) {
     std::vector<std::string> argv = {SiblingProgram("troupe"), RoleName(slot.role), "--run", run_};
-    if (slot != kController.slot) argv.insert(argv.end(), {"--replica", absl::StrCat(slot.replica)});
+    if (slot != kController.slot)
+      argv.insert(argv.end(), {"--replica", absl::StrCat(slot.replica)});
     child = {.start_at = now_,
              .iteration_at_start = status_ ? status_->iteration : 0,
              .log_offset = store_->Size(LogName(slot)).value_or(0),
@@ -148,13 +150,13 @@ class Supervisor {
   void OnFailure(const Slot& slot, Child& child, std::string_view how, std::string_view words) {
     const bool advanced = status_ && status_->iteration > child.iteration_at_start;
     if (advanced && now_ - child.start_at >= kHealthyAge) child.deaths = 0;
-    const std::string what =
-        absl::StrCat(slot.Name(), " ", how, words.empty() ? "" : ": ", words);
+    const std::string what = absl::StrCat(slot.Name(), " ", how, words.empty() ? "" : ": ", words);
     if (++child.deaths <= max_restarts_) {
       console_.Say(absl::StrCat(what, "\nRestarting ", slot.Name(), " (", child.deaths, " of ",
                                 max_restarts_, ")"));
       child.start_at =
-          now_ + std::min(kLongestBackoff, kFirstBackoff * (1 << std::min<int64_t>(child.deaths - 1, 20)));
+          now_ +
+          std::min(kLongestBackoff, kFirstBackoff * (1 << std::min<int64_t>(child.deaths - 1, 20)));
       return;
     }
     child.start_at = absl::InfiniteFuture();
@@ -170,8 +172,8 @@ class Supervisor {
   std::string LastWords(const Slot& slot, const Child& child) const {
     const int64_t size = store_->Size(LogName(slot)).value_or(0);
     const std::string tail =
-        "\n" + store_->Read(LogName(slot), std::max(child.log_offset, size - kLogTailBytes))
-                   .value_or("");
+        "\n" +
+        store_->Read(LogName(slot), std::max(child.log_offset, size - kLogTailBytes)).value_or("");
     constexpr std::string_view kError = "\nerror: ";
     if (const size_t error = tail.rfind(kError); error != std::string::npos) {
       const size_t start = error + kError.size();
@@ -179,8 +181,10 @@ class Supervisor {
     }
     // What follows the last routine line, each of which starts with I and a date.
     size_t start = 0;
-    for (size_t line = tail.find("\nI"); line != std::string::npos; line = tail.find("\nI", line + 1)) {
-      if (absl::ascii_isdigit(tail[line + 2])) start = std::min(tail.find('\n', line + 1), tail.size());
+    for (size_t line = tail.find("\nI"); line != std::string::npos;
+         line = tail.find("\nI", line + 1)) {
+      if (absl::ascii_isdigit(tail[line + 2]))
+        start = std::min(tail.find('\n', line + 1), tail.size());
     }
     return std::string(absl::StripAsciiWhitespace(std::string_view(tail).substr(start)));
   }

@@ -52,7 +52,7 @@ bool ResumesInPlace(const Flags& flags, const Job& job) {
   const fs::path& run = *job.origin->run;
   std::error_code ignored;
   return (!flags.output_root || fs::equivalent(*flags.output_root, run.parent_path(), ignored)) &&
-         (!flags.job_name || run.filename().string().starts_with(*flags.job_name + "-"));
+         (!flags.job_name || IsNamed(run, *flags.job_name));
 }
 
 absl::StatusOr<FileLock> LockRun(const fs::path& run) {
@@ -125,7 +125,8 @@ int main(int argc, char** argv) {
                "dispatch_job");
   app.option_defaults()->take_last();
   troupe::AddConfigFlags(app, flags.job);
-  app.add_option("--resume", flags.job.resume, "Goes on from a run's newest checkpoint, or a named one")
+  app.add_option("--resume", flags.job.resume,
+                 "Goes on from a run's newest checkpoint, or a named one")
       ->type_name("RUN_OR_CHECKPOINT");
   app.add_option("--job-name", flags.job_name, "Starts the run's name (default: the config's name)")
       ->type_name("NAME");
@@ -136,9 +137,12 @@ int main(int argc, char** argv) {
   app.add_flag("--dry-run", flags.dry_run, "Checks the config, prints the plan and starts nothing");
   app.add_flag("--json", flags.json, "Prints the plan or the result as JSON");
   app.footer(
-      "Flags beat --set, which beats the file. Exit status: 0 succeeded or stopped, 1 failed, 2 bad "
+      "Flags beat --set, which beats the file. Exit status: 0 succeeded or stopped, 1 failed, 2 "
+      "bad "
       "flags or config.");
   if (const std::optional<int> status = troupe::ParseCommandLine(app, argc, argv)) return *status;
-  std::signal(SIGPIPE, SIG_IGN);  // A closed pipe must not orphan the job.
+  // A write that fails must not orphan the job.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   return troupe::ReportOutcome(troupe::Dispatch(flags));
 }

@@ -23,7 +23,8 @@ std::string ProgressLine(const RunStatus& status) {
                                      WithCommas(status.env_steps));
   if (status.mean_return) absl::StrAppendFormat(&line, "  return %.1f", *status.mean_return);
   if (!status.waiting_for.empty()) {
-    const auto named = std::span(status.waiting_for).first(std::min<size_t>(status.waiting_for.size(), 3));
+    const auto named =
+        std::span(status.waiting_for).first(std::min<size_t>(status.waiting_for.size(), 3));
     absl::StrAppend(&line, "  waiting for ", absl::StrJoin(named, ", "),
                     named.size() < status.waiting_for.size() ? " and more" : "", " (",
                     status.waiting_reason, ")");
@@ -37,9 +38,9 @@ std::string ProgressLine(const RunStatus& status) {
 }
 
 std::string DescribeSummary(const RunSummary& summary, const std::string& run) {
-  std::string text = absl::StrFormat("The job %s at %s steps, after %.1f s of training.\n",
-                                     summary.status, WithCommas(summary.env_steps),
-                                     summary.train_seconds);
+  std::string text =
+      absl::StrFormat("The job %s at %s steps, after %.1f s of training.\n", summary.status,
+                      WithCommas(summary.env_steps), summary.train_seconds);
   if (summary.eval) {
     absl::StrAppendFormat(&text, "Mean return: %.1f (standard deviation %.1f, %s episodes)\n",
                           summary.eval->mean_return, summary.eval->std_return,

@@ -64,10 +64,9 @@ absl::Status CheckSizes(const LoadedConfig& loaded, const wire::Spaces& spaces) 
   const int64_t batch_bytes =
       config.env().num_envs() * FragmentBytesPerEnv(spaces, config.algorithm().steps_per_env());
   if (batch_bytes > kMaxDataMessageBytes) {
-    return loaded.Error("env.num_envs",
-                        absl::StrCat("a batch takes up to ", batch_bytes,
-                                     " bytes, and the limit is 1 GiB; lower it or "
-                                     "algorithm.steps_per_env"));
+    return loaded.Error("env.num_envs", absl::StrCat("a batch takes up to ", batch_bytes,
+                                                     " bytes, and the limit is 1 GiB; lower it or "
+                                                     "algorithm.steps_per_env"));
   }
   if (versions * batch_bytes > config.train().max_queue_bytes()) {
     const bool set = loaded.origins.contains("train.max_queue_bytes");
@@ -96,9 +95,9 @@ absl::Status CheckRunnable(const LoadedConfig& loaded) {
   if (kind == nullptr) {
     std::vector<std::string> ids;
     for (const EnvironmentKind& known : EnvironmentKinds()) ids.push_back(known.id);
-    return loaded.Error("env.id", absl::StrCat("there is no environment \"", Printable(id), "\"",
-                                               DidYouMean(id, ids), "; use one of ",
-                                               absl::StrJoin(ids, ", ")));
+    return loaded.Error(
+        "env.id", absl::StrCat("there is no environment \"", Printable(id), "\"",
+                               DidYouMean(id, ids), "; use one of ", absl::StrJoin(ids, ", ")));
   }
   if (const absl::Status backend = CheckBackend(BackendOf(loaded.config.model())); !backend.ok()) {
     return loaded.Error("model.backend", backend.message());
@@ -113,8 +112,9 @@ absl::StatusOr<LoadedConfig> LoadResumed(const JobFlags& flags, const Origin& or
   TROUPE_ASSIGN_OR_RETURN(const LoadedConfig saved, LoadConfig(saved_name, saved_text));
   std::optional<std::string> path = flags.config_path;
   if (!path && origin.whole_run) path = *origin.run / run_files::kConfig;
-  TROUPE_ASSIGN_OR_RETURN(LoadedConfig loaded, path ? LoadConfigFile(*path, overrides)
-                                                    : LoadConfig(saved_name, saved_text, overrides));
+  TROUPE_ASSIGN_OR_RETURN(LoadedConfig loaded, path
+                                                   ? LoadConfigFile(*path, overrides)
+                                                   : LoadConfig(saved_name, saved_text, overrides));
   TROUPE_RETURN_IF_ERROR(CheckResumable(saved.config, loaded));
   const int64_t final_version = FinalVersion(loaded.config);
   if (final_version < origin.iteration()) {

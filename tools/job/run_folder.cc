@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/config.h"
@@ -19,7 +20,8 @@ absl::Status CopyOrigin(const Origin& origin, Store& store) {
   TROUPE_RETURN_IF_ERROR(WriteShard(store, origin.checkpoint.tensors, manifest.shard));
   TROUPE_RETURN_IF_ERROR(CommitCheckpoint(store, manifest));
   if (!origin.run) return absl::OkStatus();
-  const absl::StatusOr<std::string> metrics = OpenFolderStore(*origin.run)->Read(run_files::kMetrics);
+  const absl::StatusOr<std::string> metrics =
+      OpenFolderStore(*origin.run)->Read(run_files::kMetrics);
   return metrics.ok() ? store.Append(run_files::kMetrics, *metrics) : absl::OkStatus();
 }
 
@@ -36,9 +38,9 @@ absl::StatusOr<fs::path> FindRun(const std::string& named) {
   std::error_code error;
   fs::path run = fs::canonical(named, error);
   if (!error && IsRun(run)) return run;
-  return absl::InvalidArgumentError(
-      absl::StrCat(named, " is not a run (", error ? error.message() : "it has no config.toml",
-                   "); name a run's folder, such as outputs/latest"));
+  return absl::InvalidArgumentError(absl::StrCat(named, " is not a run (",
+                                                 error ? error.message() : "it has no config.toml",
+                                                 "); name a run's folder, such as outputs/latest"));
 }
 
 absl::StatusOr<fs::path> NewRunFolder(const fs::path& root, const std::string& name) {
@@ -47,14 +49,21 @@ absl::StatusOr<fs::path> NewRunFolder(const fs::path& root, const std::string& n
   const fs::path real_root = error ? root : fs::canonical(root, error);
   // A second job in the same second tells the time more finely.
   for (const char* format = "%Y%m%d-%H%M%S"; !error; format = "%Y%m%d-%H%M%E6S") {
-    fs::path run = real_root / absl::StrCat(name, "-",
-                                            absl::FormatTime(format, absl::Now(),
-                                                             absl::LocalTimeZone()));
+    fs::path run =
+        real_root /
+        absl::StrCat(name, "-", absl::FormatTime(format, absl::Now(), absl::LocalTimeZone()));
     if (fs::create_directory(run, error)) return run;
   }
-  return absl::InvalidArgumentError(absl::StrCat("cannot make a run folder in ", root.string(), ": ",
-                                                 error.message(),
+  return absl::InvalidArgumentError(absl::StrCat("cannot make a run folder in ", root.string(),
+                                                 ": ", error.message(),
                                                  "; choose another --output-root-path"));
+}
+
+bool IsNamed(const fs::path& run, const std::string& name) {
+  const std::string folder = run.filename();
+  std::string_view time = folder;
+  // The time has one hyphen, after its date.
+  return absl::ConsumePrefix(&time, name + "-") && time.find('-') == 8 && time.rfind('-') == 8;
 }
 
 absl::Status LinkLatest(const fs::path& run) {
@@ -72,8 +81,8 @@ absl::Status LinkLatest(const fs::path& run) {
 
 absl::Status PrepareRun(const Job& job, const fs::path& run) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
-  TROUPE_RETURN_IF_ERROR(store->Write(run_files::kConfig, ToToml(job.config),
-                                      Store::Durability::kSurvivesPowerLoss));
+  TROUPE_RETURN_IF_ERROR(
+      store->Write(run_files::kConfig, ToToml(job.config), Store::Durability::kSurvivesPowerLoss));
   if (job.origin) {
     if (job.origin->run != run) TROUPE_RETURN_IF_ERROR(CopyOrigin(*job.origin, *store));
     TROUPE_RETURN_IF_ERROR(

@@ -20,6 +20,9 @@ absl::StatusOr<std::filesystem::path> FindRun(const std::string& named);
 absl::StatusOr<std::filesystem::path> NewRunFolder(const std::filesystem::path& root,
                                                    const std::string& name);
 
+// Whether NewRunFolder made the run for a job of this name.
+bool IsNamed(const std::filesystem::path& run, const std::string& name);
+
 // Points the link `latest`, beside the run, at it.
 absl::Status LinkLatest(const std::filesystem::path& run);
 

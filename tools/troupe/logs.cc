@@ -16,7 +16,8 @@ namespace {
 // Prints what each log has gained since `offsets`. A line that is still being written waits, unless
 // this is the last look.
 absl::Status PrintNewLines(const Store& store, std::map<std::string, int64_t>& offsets, bool last) {
-  for (const std::string& file : store.List(run_files::kLogs)) {
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<std::string> files, store.List(run_files::kLogs));
+  for (const std::string& file : files) {
     std::string_view name = file;
     if (!absl::ConsumeSuffix(&name, ".log")) continue;
     TROUPE_ASSIGN_OR_RETURN(std::string text,

@@ -18,9 +18,9 @@ class CommandLine {
     AddRunVerb("status", "Shows a job's state and processes, and whom it waits for",
                [this](const auto& run) { return ShowStatus(run, json_); })
         .add_flag("--json", json_, "As JSON");
-    AddRunVerb("logs", "Prints every process's log",
-               [this](const auto& run) { return ShowLogs(run, follow_); })
-        .add_flag("-f,--follow", follow_, "Goes on until the job ends");
+    AddRunVerb("logs", "Prints every process's log", [this](const auto& run) {
+      return ShowLogs(run, follow_);
+    }).add_flag("-f,--follow", follow_, "Goes on until the job ends");
     AddRunVerb("cancel", "Stops a job at a checkpoint, and waits for it to end", Cancel);
     CLI::App& scale =
         AddRunVerb("scale", "Changes a running job's replica counts",

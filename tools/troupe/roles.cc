@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <csignal>
 #include <cstdlib>
 
@@ -25,7 +27,14 @@ void SetUpProcess(const Slot& slot) {
   absl::InitializeSymbolizer("troupe");
   absl::InstallFailureSignalHandler({});
   std::signal(SIGTERM, SIG_DFL);  // It is a request, not a crash.
+  // Both become errors from write, which are handled.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Each link is a descriptor, and the usual soft limit is 1,024.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   // Before any thread starts. LibTorch's threads would otherwise spin against the other replicas.
   setenv("OMP_WAIT_POLICY", "PASSIVE", /*overwrite=*/0);
   LOG(INFO) << "Starting " << slot.Name() << " as process " << getpid() << " on " << HostName();
@@ -41,11 +50,13 @@ absl::StatusOr<Config> OpenJob(const fs::path& run, JobFlags flags, const Store&
     if (!flags.config_path) flags.config_path = path;
     TROUPE_ASSIGN_OR_RETURN(const Job asked, ResolveJob(flags));
     if (ToToml(asked.config) == ToToml(stored.config)) return stored.config;
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the job in ", run.string(), " is under way with another config; drop the config flags to "
-        "take it over, or use dispatch_job --resume"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the job in ", run.string(),
+                     " is under way with another config; drop the config flags to "
+                     "take it over, or use dispatch_job --resume"));
   }
-  if (!ListCheckpoints(store).empty()) {
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> saved, ListCheckpoints(store));
+  if (!saved.empty()) {
     flags.resume = run;
   } else if (IsRun(run) && !flags.config_path) {
     flags.config_path = store.Describe(run_files::kConfig);
@@ -76,7 +87,7 @@ absl::Status BeController(const RoleFlags& flags) {
 absl::Status BeReplica(wire::Role role, const RoleFlags& flags) {
   const Slot slot{role, flags.replica};
   SetUpProcess(slot);
-  TROUPE_ASSIGN_OR_RETURN(const ReplicaContext context, ReplicaContext::Open({flags.run, slot}));
+  TROUPE_ASSIGN_OR_RETURN(const ReplicaContext context, ReplicaContext::Open(flags.run, slot));
   if (role == wire::POLICY) learner::RunReplica(context, flags.listen);
   rollout::RunReplica(context);
 }

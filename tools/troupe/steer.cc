@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "runtime/config/config.h"
+#include "runtime/data/json.h"
 #include "runtime/protocol/timing.h"
 #include "runtime/store/file_lock.h"
 #include "runtime/store/run_files.h"
@@ -31,13 +32,13 @@ RunStatus CurrentStatus(const fs::path& run, const Store& store) {
   std::error_code error;
   if (summary.ok()) {
     MarkEnded(summary->status, status);
-    status.iteration = summary->iterations;
+    status.iteration = summary->iteration;
     status.env_steps = summary->env_steps;
   } else if (!running) {
     MarkEnded("interrupted", status);
   } else if (const bool alive = FileLock::IsHeld(lock);
-             !alive ||
-             fs::file_time_type::clock::now() - fs::last_write_time(lock, error) > kControllerLate) {
+             !alive || fs::file_time_type::clock::now() - fs::last_write_time(lock, error) >
+                           kControllerLate) {
     status.waiting_for = {kController.slot.Name()};
     status.waiting_reason = alive ? "silent" : "not running";
     if (!alive) {
@@ -48,9 +49,8 @@ RunStatus CurrentStatus(const fs::path& run, const Store& store) {
 }
 
 absl::Status NotRunning(const fs::path& run, const Store& store) {
-  return absl::FailedPreconditionError(absl::StrCat("no job is running in ", run.string(),
-                                                    "; its state is ",
-                                                    CurrentStatus(run, store).state));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "no job is running in ", run.string(), "; its state is ", CurrentStatus(run, store).state));
 }
 
 }  // namespace
@@ -58,17 +58,24 @@ absl::Status NotRunning(const fs::path& run, const Store& store) {
 absl::Status ShowStatus(const fs::path& run, bool json) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
   const RunStatus status = CurrentStatus(run, *store);
+  const absl::StatusOr<RunSummary> summary = ReadSummary(*store);
+  if (!absl::IsNotFound(summary.status())) TROUPE_RETURN_IF_ERROR(summary.status());
   if (json) {
-    std::cout << ToJson(status);
+    Json fields = Json::parse(ToJson(status));
+    for (const char* for_supervisor : {"unresponsive", "notices", "notice_count"}) {
+      fields.erase(for_supervisor);
+    }
+    std::cout << DumpJson(fields, 2) << "\n";
     return absl::OkStatus();
   }
-  if (const absl::StatusOr<RunSummary> summary = ReadSummary(*store); summary.ok()) {
+  if (summary.ok()) {
     std::cout << DescribeSummary(*summary, run);
     if (!summary->error.empty()) std::cout << "Error: " << summary->error << "\n";
     return absl::OkStatus();
   }
   std::cout << run.string() << ": " << status.state << "\n" << ProgressLine(status) << "\n";
-  if (status.state == "interrupted" && !ListCheckpoints(*store).empty()) {
+  if (const auto saved = ListCheckpoints(*store);
+      status.state == "interrupted" && saved.ok() && !saved->empty()) {
     std::cout << "To go on: dispatch_job --resume " << ShellQuote(run) << "\n";
   }
   if (status.processes.empty()) return absl::OkStatus();
@@ -94,7 +101,8 @@ absl::Status Cancel(const fs::path& run) {
     const absl::Time deadline = absl::Now() + 2 * timing.stop_timeout();
     while (IsRunning(run)) {
       if (absl::Now() > deadline) {
-        return absl::DeadlineExceededError("the job was asked to stop, but still runs; see troupe status");
+        return absl::DeadlineExceededError(
+            "the job was asked to stop, but still runs; see troupe status");
       }
       absl::SleepFor(kTickPeriod);
     }

@@ -166,7 +166,9 @@ TEST(LoadConfig, RefusesImpossibleCombinations) {
       {"device = 'cuda'\npolicy.device = 'cpu'", ":1: device: this build has no CUDA"},
       {"rollout.device = 'cuda'", ":1: rollout.device: this build has no CUDA"},
       {"faults.stall_timeout_seconds = 30", ":1: faults.stall_timeout_seconds: "},
-      {"faults.heartbeat_timeout_seconds = 601", ":1: faults.heartbeat_timeout_seconds: "},
+      {"faults.heartbeat_timeout_seconds = 601\nfaults.controller_timeout_seconds = 700",
+       ":1: faults.heartbeat_timeout_seconds: "},
+      {"faults.controller_timeout_seconds = 10", ":1: faults.controller_timeout_seconds: "},
   });
   EXPECT_OK(Load("algorithm.minibatch_size = 1024"));
   EXPECT_OK(Load("device = 'cuda'\npolicy.device = 'cpu'\nrollout.device = 'auto'"));

@@ -39,6 +39,8 @@ class RandomConfigs {
     config.mutable_algorithm()->set_minibatch_size(Below(2));
     config.mutable_train()->set_total_iterations(1 + Below(100));
     config.mutable_faults()->set_stall_timeout_seconds(1e7);
+    config.mutable_faults()->set_controller_timeout_seconds(1e7);
+    config.mutable_faults()->set_heartbeat_timeout_seconds(1 + Below(100));
     for (RoleConfig* role : {config.mutable_policy(), config.mutable_rollout()}) {
       role->mutable_parallelism()->set_tp_size(1);
       role->mutable_parallelism()->set_dp_shard_size(1);

@@ -82,7 +82,7 @@ def run(names: list[str], options: Options) -> Report:
             records.append({"role": role, "blow": name, "seconds": seconds})
     header = ["Process", "Killed, s", f"Frozen, with a time-out of {_TIMEOUT_SECONDS} s"]
     note = (
-        f"Median (range) of {options.seeds}: from the signal until the default job, with 2 policy and "
-        "3 rollout replicas, is seen to advance again. It includes up to 0.4 s of status delay."
+        f"Median (range) of {options.seeds}: from the signal until the default job, with 2 "
+        "policy and 3 rollout replicas, is seen to advance. It has 0.2 to 0.4 s of status delay."
     )
     return Report(f"{table.markdown(header, rows)}\n\n{note}", records)
