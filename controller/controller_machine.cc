@@ -155,6 +155,12 @@ void Machine::OnLearnerReport(Member& member, const wire::Report& report) {
     watchdog_.OnAdvance(now_);
   }
   if (report.has_shard()) OnShard(member, report.shard());
+  // Surplus learners may hold the only copy of the state, until one that stays is seen to have it.
+  const auto limit = limits_.find(wire::POLICY);
+  if (limit != limits_.end() && member.seat.id.slot.replica < limit->second &&
+      report.has_group_start()) {
+    DismissSurplus(wire::POLICY);
+  }
 }
 
 void Machine::OnGroupError(const Slot& learner, std::string_view error) {
@@ -234,11 +240,13 @@ void Machine::On(const LinkClosed& closed) {
 
 void Machine::On(const ScaleRequested& request) {
   wanted_[request.role] = limits_[request.role] = request.replicas;
+  if (request.role == wire::ROLLOUT) DismissSurplus(wire::ROLLOUT);
+}
+
+void Machine::DismissSurplus(wire::Role role) {
   std::vector<ProcessId> surplus;
   for (const auto& [slot, member] : roster_.members()) {
-    if (slot.role == request.role && slot.replica >= request.replicas) {
-      surplus.push_back(member.seat.id);
-    }
+    if (slot.role == role && slot.replica >= limits_[role]) surplus.push_back(member.seat.id);
   }
   for (const ProcessId& id : surplus) {
     Dismiss(id, /*at_fault=*/false, "the job was scaled down");
@@ -258,7 +266,7 @@ void Machine::On(const Tick& /*tick*/) {
 
 // Finds the stalls that no single replica shows.
 void Machine::Watch() {
-  if (stage_ == Stage::kGathering && now_ < deadline_) watchdog_.OnAdvance(now_);
+  if (stage_ == Stage::kGathering && now_ < deadline_) watchdog_.OnWork(now_);
   if (watchdog_.Stalled(now_)) {
     return On(StopRequested{
         absl::StrCat("nothing advanced for ", absl::FormatDuration(timing_.stall_timeout),

@@ -112,6 +112,7 @@ class Machine {
 
   void Watch();
   void Bench(const std::vector<ProcessId>& suspects);
+  void DismissSurplus(wire::Role role);
   void Drop(const ProcessId& id, std::string_view why);
   void Dismiss(const ProcessId& id, bool at_fault, std::string_view reason);
 

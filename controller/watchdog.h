@@ -29,8 +29,12 @@ class Watchdog {
   // Returns how many groups have failed since the last advance.
   int64_t OnFailedGroup() { return ++failed_groups_; }
 
-  // Long enough to say whom the job waits for.
-  bool HeldUp(absl::Time now) const { return now - advanced_ > absl::Seconds(1); }
+  // Long enough to say whom the job waits for: by then a frozen replica has missed two heartbeats,
+  // and its last Report no longer blames another.
+  bool HeldUp(absl::Time now) const {
+    return now - advanced_ >
+           std::max(absl::Seconds(1), 2 * timing_.heartbeat_period + 4 * kTickPeriod);
+  }
   // Long enough for the replicas to have mended whatever they can mend themselves.
   bool Idle(absl::Time now) const {
     return now - std::max(worked_, reshuffled_) > 3 * timing_.heartbeat_timeout;

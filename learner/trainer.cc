@@ -21,8 +21,9 @@ absl::Status CheckFinite(const Tensors& tensors) {
     const std::span floats(reinterpret_cast<const float*>(tensor.data().data()),
                            tensor.data().size() / sizeof(float));
     if (tensor.dtype() == wire::F32 && !AllFinite(floats)) {
-      return absl::OutOfRangeError(absl::StrCat("an update would make ", tensor.name(),
-                                                " not finite; lower optimizer.learning_rate"));
+      return absl::OutOfRangeError(
+          absl::StrCat("an update would make ", tensor.name(),
+                       " not finite; start a new job with a lower optimizer.learning_rate"));
     }
   }
   return absl::OkStatus();

@@ -159,6 +159,9 @@ absl::Status CheckFinite(const Trajectories& trajectories, int64_t first_step) {
   check("reward", t.rewards, 1, nullptr);
   check("final observation", t.final_observations, t.observation_size, &t.final_samples);
   if (what.empty()) return absl::OkStatus();
+  if (what.starts_with("the policy")) {
+    what += "; training has diverged, so start a new job with a lower optimizer.learning_rate";
+  }
   return absl::OutOfRangeError(absl::StrCat("environment ", t.envs.begin + earliest % t.envs.size(),
                                             ", step ", first_step + earliest / t.envs.size(), ": ",
                                             what));

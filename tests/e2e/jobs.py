@@ -12,7 +12,7 @@ import psutil
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 # Only a hang should reach it, even under a sanitizer on a busy machine.
-PATIENCE_SECONDS = 400
+PATIENCE_SECONDS = 240
 ENDLESS = {"train.total_env_steps": 10**12}
 
 

@@ -1,5 +1,6 @@
 """Real processes die, freeze, hang and misbehave."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -50,7 +51,7 @@ def test_status_names_whom_a_stalled_job_waits_for(bench, role, name):
     job.wait_for_steps()
     victim = job.pids(role)[-1]
     os.kill(victim, signal.SIGSTOP)
-    job.wait_for(lambda status: status["waiting_for"] == [name], f"{name} to be named")
+    assert job.wait_for(lambda status: status["waiting_for"], "the stall")["waiting_for"] == [name]
     assert f"waiting for {name}" in job.troupe("status").stdout
     os.kill(victim, signal.SIGCONT)
     job.wait_for(lambda status: not status["waiting_for"], "the job to go on")
@@ -72,6 +73,27 @@ def test_scaling_up_and_down(bench):
     assert "Restarting" not in job.output()
     assert summary["env_steps"] == 256 * summary["iteration"]
     assert job.troupe("scale", "--n-policy-replicas", 2).returncode == 1
+
+
+def test_scaling_down_keeps_the_only_learner_that_has_the_state(bench):
+    job = bench.start(ENDLESS | IMPATIENT | {"checkpoint.every_iterations": 0}, learners=2)
+    job.wait_for_steps()
+    first, second = job.pids("policy")
+    os.kill(first, signal.SIGSTOP)
+    job.troupe("scale", "--n-policy-replicas", 1)
+    wait_until(lambda: is_gone(second), "the surplus learner to leave")
+    job.wait_for_advance()
+    job.stop()
+    assert "goes back" not in job.output()
+
+
+def test_cancel_does_not_wait_for_a_suspended_launcher(bench):
+    job = bench.start(ENDLESS)
+    job.wait_for_steps()
+    job.process.send_signal(signal.SIGSTOP)
+    assert "stopped" in job.troupe("cancel").stdout
+    job.process.send_signal(signal.SIGCONT)
+    job.finish("stopped")
 
 
 def test_a_detached_job_is_followed_and_cancelled(bench):
@@ -183,8 +205,8 @@ def test_a_controller_restarts_beside_a_damaged_manifest(bench):
     assert str(damaged) in job.logs()
 
 
-def test_a_replica_that_freezes_before_it_attaches_is_replaced(bench):
-    job = bench.start(ENDLESS | IMPATIENT | {"faults.startup_timeout_seconds": 2})
+def test_a_replica_that_is_frozen_across_a_controllers_restart_is_replaced(bench):
+    job = bench.start(ENDLESS | IMPATIENT | {"faults.startup_timeout_seconds": 1000})
     job.wait_for_steps()
     controller, *_, rollout = job.pids()
     os.kill(rollout, signal.SIGSTOP)
@@ -224,22 +246,29 @@ def test_a_full_disk_costs_new_checkpoints_but_not_the_job(bench, small_disk):
     filler = small_disk / "filler"
 
     def fill():
-        # It leaves room for status.json, and none for a checkpoint.
-        free = os.statvfs(small_disk).f_bavail * os.statvfs(small_disk).f_frsize
-        with filler.open("ab") as file:
-            file.write(bytes(max(0, free - 64_000)))
-        return "No space left on device" in job.output()
+        with contextlib.suppress(OSError), filler.open("ab", buffering=0) as file:
+            while file.write(bytes(4096)):
+                pass
+        return "is full" in job.output()
 
-    wait_until(fill, "a checkpoint to fail")
-    with pytest.raises(OSError, match="No space"), filler.open("ab", buffering=0) as file:
-        while file.write(bytes(4096)):
-            pass
+    wait_until(fill, "the warning")
     saved = job.checkpoints()
     assert bench.call("dispatch_job", "--resume", job.path, "--dry-run").returncode == 0
     filler.unlink()
     wait_until(lambda: job.checkpoints()[-1] > saved[-1], "checkpoints to go on")
     job.stop()
     assert job.metrics()[-1]["iteration"] >= saved[-1]
+
+
+def test_a_checkpoint_that_cannot_be_written_is_a_notice_unless_it_is_the_last(bench):
+    job = bench.start(ENDLESS | {"checkpoint.every_iterations": 5})
+    job.wait_for_steps(256 * 20)
+    psutil.Process(job.pids("policy")[0]).rlimit(psutil.RLIMIT_FSIZE, (50_000, 50_000))
+    wait_until(lambda: "There is no checkpoint of iteration" in job.output(), "the notice")
+    job.wait_for_advance()
+    job.process.terminate()
+    assert "File too large" in job.finish("failed")["error"]
+    assert bench.call("dispatch_job", "--resume", job.path, "--dry-run").returncode == 0
 
 
 def resident_megabytes(pids):

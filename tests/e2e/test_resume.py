@@ -155,6 +155,19 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_offered(bench, copy):
     assert f"--resume {copy.path}/checkpoints/iteration_300" in result.stderr
 
 
+def test_a_last_checkpoint_that_lost_its_manifest_is_not_skipped(bench, copy):
+    (copy.path / "checkpoints/iteration_391/manifest.json").unlink()
+    result = bench.call("dispatch_job", "--resume", copy.path)
+    assert (result.returncode, "iteration_391 has lost" in result.stderr) == (1, True)
+
+
+def test_a_resume_names_the_limit_that_still_binds(bench):
+    job = bench.train({"train.total_iterations": 2})
+    output = bench.train({"train.total_env_steps": "2e5"}, "--resume", job.path).output()
+    assert "train.total_iterations = 2 is reached" in output
+    assert "train.total_env_steps" not in output
+
+
 def test_a_run_with_no_checkpoint_does_not_start_over(bench, copy):
     shutil.rmtree(copy.path / "checkpoints")
     result = bench.call("dispatch_job", "--resume", copy.path)

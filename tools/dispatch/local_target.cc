@@ -74,8 +74,9 @@ class Supervisor {
     absl::Time start_at = AwakeClock::Start();  // When it started, or next will.
     int64_t iteration_at_start = 0;
     int64_t log_offset = 0;
-    int64_t deaths = 0;                 // In a row.
-    absl::Time attached_at = start_at;  // When the controller last listed it.
+    int64_t deaths = 0;                // In a row.
+    bool attached = false;             // Ever.
+    absl::Time excused_at = start_at;  // When it was last attached, or had no controller.
     bool frozen = false;
   };
 
@@ -88,6 +89,7 @@ class Supervisor {
       if (children_[kController.slot].pid == 0 || ControllerIsFrozen()) loop_.Stop();
       return;
     }
+    WatchDisk();
     KillFrozen();
     FollowScale();
     for (auto& [slot, child] : children_) {
@@ -101,6 +103,16 @@ class Supervisor {
       status_ = *std::move(status);
       console_.Show(*status_);
     }
+  }
+
+  // On a full disk the controller cannot write the status that would say so.
+  void WatchDisk() {
+    std::error_code error;
+    const bool full = fs::space(run_, error).available == 0;
+    if (!full || now_ < next_disk_warning_) return;
+    next_disk_warning_ = now_ + absl::Minutes(1);
+    console_.Say(absl::StrCat("warning: the disk of ", run_.string(),
+                              " is full; until there is room, nothing is saved or shown"));
   }
 
   // The controller's word is followed, not the request's, so that it expects whoever is started.
@@ -200,12 +212,20 @@ class Supervisor {
       if (Child* child = Find(process)) kill_child(*child);
     }
     // One that froze before it met this controller is never evicted.
+    bool current = false;
     for (const ProcessStatus& process : status_->processes) {
-      if (Child* child = Find(process)) child->attached_at = now_;
+      Child* child = Find(process);
+      if (child == nullptr) continue;
+      child->attached = true;
+      child->excused_at = now_;
+      current = current || process.slot == kController.slot;
     }
-    const absl::Duration patience = timing_.startup_timeout + 2 * timing_.heartbeat_timeout;
     for (auto& [slot, child] : children_) {
-      if (child.pid != 0 && now_ - child.attached_at > patience) kill_child(child);
+      if (!current) child.excused_at = now_;
+      const absl::Duration patience = child.attached
+                                          ? timing_.heartbeat_timeout + kTouchSlack
+                                          : timing_.startup_timeout + 2 * timing_.heartbeat_timeout;
+      if (child.pid != 0 && now_ - child.excused_at > patience) kill_child(child);
     }
   }
 
@@ -263,6 +283,7 @@ class Supervisor {
   std::optional<RunStatus> status_;
   fs::file_time_type controller_touch_;
   absl::Time controller_due_;
+  absl::Time next_disk_warning_ = now_;
   std::optional<absl::Time> signalled_at_;
   std::string failure_;
 };

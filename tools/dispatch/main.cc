@@ -1,6 +1,7 @@
 // dispatch_job: turns a config and flags into a plan, and hands the plan to a target.
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <iostream>
 
@@ -62,7 +63,9 @@ absl::StatusOr<FileLock> LockRun(const fs::path& run) {
                                                    "; wait for it, or use troupe cancel ",
                                                    ShellQuote(run)));
   }
-  return lock;
+  if (lock.ok()) return lock;
+  return absl::InvalidArgumentError(
+      absl::StrCat(lock.status().message(), "; write elsewhere with --output-root-path"));
 }
 
 void Announce(const Job& job, const fs::path& run) {
@@ -74,10 +77,15 @@ void Announce(const Job& job, const fs::path& run) {
             << " rollout replicas on the CPU\nRun: " << run.string() << "\n";
   if (!job.origin) return;
   std::cerr << "Resuming from iteration " << job.origin->iteration() << "\n";
-  if (job.origin->iteration() == FinalVersion(config)) {
-    std::cerr << "That is the whole budget, so the job only evaluates. To train on, raise "
-                 "train.total_env_steps or train.total_iterations with --set.\n";
-  }
+  if (job.origin->iteration() < FinalVersion(config)) return;
+  const auto note = [](std::string_view key, int64_t limit, int64_t reached) {
+    if (limit == 0 || limit > reached) return;
+    std::cerr << key << " = " << limit
+              << " is reached, so the job only evaluates; to train on, raise it with --set\n";
+  };
+  note("train.total_iterations", config.train().total_iterations(), job.origin->iteration());
+  note("train.total_env_steps", config.train().total_env_steps(),
+       job.origin->checkpoint.manifest.env_steps);
 }
 
 absl::Status Dispatch(const Flags& flags) {
@@ -113,7 +121,10 @@ absl::Status Dispatch(const Flags& flags) {
   TROUPE_ASSIGN_OR_RETURN(const RunSummary summary, RunLocally(job.config, plan, run));
   result.update(Json::parse(ToJson(summary)));
   std::cout << (flags.json ? DumpJson(result) + "\n" : DescribeSummary(summary, run)) << std::flush;
-  return summary.status == "failed" ? absl::AbortedError(summary.error) : absl::OkStatus();
+  if (summary.status == "failed") return absl::AbortedError(summary.error);
+  // A reader that has closed its pipe has lost nothing that it wanted.
+  return std::cout || errno == EPIPE ? absl::OkStatus()
+                                     : absl::DataLossError("cannot write the result to stdout");
 }
 
 }  // namespace

@@ -48,7 +48,8 @@ std::string DescribeSummary(const RunSummary& summary, const std::string& run) {
   }
   absl::StrAppend(&text, "Results: ", run, "\n");
   if (summary.status != "succeeded" && summary.checkpoint) {
-    absl::StrAppend(&text, "To go on: dispatch_job --resume ", ShellQuote(run), "\n");
+    absl::StrAppend(&text, summary.error.empty() ? "To go on" : "If the cause lay outside the job",
+                    ": dispatch_job --resume ", ShellQuote(run), "\n");
   }
   return text;
 }

@@ -11,6 +11,7 @@
 #include "runtime/data/fragment.h"
 #include "runtime/protocol/limits.h"
 #include "runtime/store/run_files.h"
+#include "runtime/store/run_status.h"
 #include "tools/job/default_config.h"
 #include "tools/job/run_folder.h"
 
@@ -54,6 +55,16 @@ absl::StatusOr<Origin> FindOrigin(const std::string& named) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--resume ", named, ": the run has no checkpoint; to start it again, use --config-path ",
         store->Describe(run_files::kConfig)));
+  }
+  // A folder with no manifest is usually a write that was cut short, but not if a job ended on it.
+  const absl::StatusOr<RunSummary> summary = ReadSummary(*store);
+  const int64_t iteration = newest->manifest.shard.stamp().version();
+  if (summary.ok() && summary->iteration > iteration &&
+      store->Exists(CheckpointFolder(summary->iteration))) {
+    return absl::DataLossError(absl::StrCat(store->Describe(CheckpointFolder(summary->iteration)),
+                                            " has lost its ", kManifestName,
+                                            "; to go on from the one before it, use --resume ",
+                                            store->Describe(CheckpointFolder(iteration))));
   }
   return Origin{*std::move(newest), path, true};
 }

@@ -30,6 +30,11 @@ absl::Status CopyOrigin(const Origin& origin, Store& store) {
 bool IsRun(const fs::path& folder) { return OpenFolderStore(folder)->Exists(run_files::kConfig); }
 
 bool IsRunning(const fs::path& run) {
+  // A dispatch_job that is suspended keeps its lock long after the job has ended.
+  std::error_code no_summary;
+  const fs::file_time_type ended = fs::last_write_time(run / run_files::kSummary, no_summary);
+  if (!no_summary && fs::file_time_type::clock::now() - ended > std::chrono::seconds(3))
+    return false;
   return FileLock::IsHeld(run / run_files::kSupervisorLock) ||
          FileLock::IsHeld(run / run_files::kControllerLock);
 }
