@@ -30,3 +30,8 @@ if(TROUPE_SANITIZE)
 else()
   set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 endif()
+
+add_library(sanitizer_defaults OBJECT ${PROJECT_SOURCE_DIR}/runtime/base/sanitizer_defaults.cc)
+if(TROUPE_SANITIZE)
+  link_libraries(sanitizer_defaults)
+endif()

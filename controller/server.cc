@@ -184,7 +184,7 @@ class Server {
   }
 
   template <typename Job>
-  void InStorage(Job job) {
+  void InStorage(const Job& job) {
     storage_.Post([this, job] { loop_.Post([this, event = job()] { Handle(event); }); });
   }
 

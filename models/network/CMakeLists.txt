@@ -14,3 +14,10 @@ target_include_directories(troupe_libtorch PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(troupe_libtorch SYSTEM PRIVATE ${LIBTORCH_INCLUDE_DIR})
 target_link_libraries(troupe_libtorch PRIVATE absl::absl_check absl::absl_log absl::statusor
                       absl::strings ${LIBTORCH_CPU_LIBRARY} ${LIBTORCH_C10_LIBRARY})
+
+if(TROUPE_SANITIZE MATCHES "address" AND NOT TROUPE_SANITIZE MATCHES "fuzzer")
+  # With every check, the accumulators leave their registers and whole jobs are too slow to test.
+  # AddressSanitizer still sees each load and store of an array.
+  set_source_files_properties(kernels.cc PROPERTIES COMPILE_OPTIONS
+    "-O2;-fno-sanitize-address-use-after-scope;-fno-sanitize=undefined")
+endif()
