@@ -18,3 +18,10 @@ const char* __tsan_default_options() { return "ignore_noninstrumented_modules=1"
 }  // extern "C"
 #pragma GCC visibility pop
 // NOLINTEND(bugprone-reserved-identifier)
+
+#ifdef __SANITIZE_THREAD__
+#include "absl/synchronization/mutex.h"
+
+// Under ThreadSanitizer, Abseil's header expects this from a library that was built without it.
+void absl::Mutex::Dtor() {}
+#endif

@@ -49,6 +49,11 @@ class Supervisor {
     for (const Plan::Replica& replica : plan.replicas) children_.try_emplace(replica.slot);
     Supervise();
     loop_.Run();
+    // A late signal must not cut the report short, or change the exit status.
+    sigset_t late;
+    sigemptyset(&late);
+    for (const int stop : stops) sigaddset(&late, stop);
+    pthread_sigmask(SIG_BLOCK, &late, nullptr);
 
     for (const auto& [slot, child] : children_) {
       if (child.pid != 0) KillAndReap(child.pid);
