@@ -26,3 +26,9 @@ troupe_library(replica SOURCES process/replica_shell.cc
                DEPS troupe_config troupe_device troupe_rpc troupe_store)
 
 troupe_library(child SOURCES process/child.cc DEPS absl::statusor absl::strings)
+
+if(TROUPE_SANITIZE STREQUAL "thread")
+  # GCC warns of each of Asio's fences, which ThreadSanitizer does not model.
+  set_source_files_properties(collective/ring.cc process/event_loop.cc
+                              PROPERTIES COMPILE_OPTIONS -Wno-tsan)
+endif()

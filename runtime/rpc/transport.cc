@@ -86,6 +86,7 @@ class Stream : public Reactor, public Link, public std::enable_shared_from_this<
 
   void OnReadDone(bool ok) final {
     if (!ok) return Fail(absl::OkStatus());
+    if (const std::scoped_lock lock(mutex_); ended_) return;
     if (const absl::Status status = TakeChunk(); !status.ok()) {
       LOG_EVERY_N_SEC(WARNING, 1) << "Dropped a connection: " << status.message();
       return Fail(status);
