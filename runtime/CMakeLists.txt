@@ -41,6 +41,8 @@ troupe_library(replica SOURCES process/replica_shell.cc
 
 troupe_library(child SOURCES process/child.cc DEPS absl::statusor absl::strings absl::time)
 
+add_subdirectory(python)
+
 if(TROUPE_SANITIZE STREQUAL "thread")
   # GCC warns of each of Asio's fences, which ThreadSanitizer does not model.
   set_source_files_properties(collective/ring.cc process/event_loop.cc

@@ -8,7 +8,7 @@ troupe_library(job
                        job/launcher.cc job/local.cc job/placement.cc job/plan.cc job/run_folder.cc
                        job/stand_ins.cc job/supervisor.cc
                DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_models
-                    troupe_store)
+                    troupe_python troupe_store)
 troupe_library(slurm
                SOURCES slurm/allocation.cc slurm/client.cc slurm/container.cc slurm/extra.cc
                        slurm/options.cc slurm/record.cc slurm/resume.cc slurm/script.cc

@@ -16,6 +16,7 @@ enum class Purpose : uint8_t {
   kMinibatch = 4,
   kEvalReset = 5,
   kEvalAction = 6,
+  kPromptOrder = 7,
 };
 
 // Counter-based randomness (Philox4x32-10). A stream is a pure function of its four keys, so it has

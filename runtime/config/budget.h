@@ -9,8 +9,21 @@
 // Counts that follow from a valid config.
 namespace troupe {
 
+inline bool TrainsLanguageModel(const Config& config) {
+  return !config.model().name_or_path().empty();
+}
+
+// What replicas share out: the environments, or the places of a batch's prompts.
+inline int64_t SourceCount(const Config& config) {
+  return TrainsLanguageModel(config) ? config.algorithm().prompts_per_batch()
+                                     : config.env().num_envs();
+}
+
+// In environment steps, or in completions.
 inline int64_t BatchSize(const Config& config) {
-  return config.env().num_envs() * config.algorithm().steps_per_env();
+  const AlgorithmConfig& algorithm = config.algorithm();
+  return SourceCount(config) *
+         (TrainsLanguageModel(config) ? algorithm.group_size() : algorithm.steps_per_env());
 }
 
 inline int64_t MinibatchCount(const Config& config) {
@@ -18,17 +31,30 @@ inline int64_t MinibatchCount(const Config& config) {
   return size == 0 ? 1 : CeilDiv(BatchSize(config), size);
 }
 
-// The iterations that linear schedules span. Beside a step budget, total_iterations only says where
-// to stop, so a run that it cuts short resumes on the same curve.
+// The episodes, or held-out prompts, of one evaluation.
+inline int64_t EvalEpisodes(const Config& config) {
+  const int64_t episodes = config.eval().episodes();
+  return TrainsLanguageModel(config) ? std::min(episodes, config.data().validation_prompts())
+                                     : episodes;
+}
+
+// The lower of two limits, of which 0 is none.
+inline int64_t TighterLimit(int64_t a, int64_t b) {
+  return a > 0 && b > 0 ? std::min(a, b) : std::max(a, b);
+}
+
+// The iterations that schedules span. Beside a budget of steps or epochs, total_iterations only
+// says where to stop, so a run that it cuts short resumes on the same curve.
 inline int64_t ScheduleIterations(const Config& config) {
-  const int64_t steps = config.train().total_env_steps();
-  return steps > 0 ? CeilDiv(steps, BatchSize(config)) : config.train().total_iterations();
+  const int64_t budget = TighterLimit(
+      CeilDiv(config.train().total_env_steps(), BatchSize(config)),
+      CeilDiv(config.data().epochs() * config.data().train_prompts(), SourceCount(config)));
+  return budget > 0 ? budget : config.train().total_iterations();
 }
 
 // The version with which the job ends.
 inline int64_t FinalVersion(const Config& config) {
-  const int64_t limit = config.train().total_iterations();
-  return limit > 0 ? std::min(limit, ScheduleIterations(config)) : ScheduleIterations(config);
+  return TighterLimit(config.train().total_iterations(), ScheduleIterations(config));
 }
 
 }  // namespace troupe

@@ -1,19 +1,14 @@
 #include "tools/job/launcher.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "absl/strings/str_split.h"
 #include "runtime/base/status.h"
 #include "runtime/config/text.h"
-#include "runtime/data/json.h"
 #include "runtime/process/child.h"
 #include "runtime/store/run_files.h"
 
 namespace troupe {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launcher, script, arguments, folder, repo_root)
-
 namespace {
 
 namespace fs = std::filesystem;
@@ -129,7 +124,7 @@ absl::StatusOr<Launcher> FindLauncher(std::span<const std::string> words,
       .arguments = {words.begin() + 1, words.end()},
       .folder = repo_root.value_or(fs::current_path(error)),
       .repo_root = repo_root.value_or("")};
-  if (const Json json = launcher; Json::parse(DumpJson(json)) != json) {
+  if (!IsStorable(launcher)) {
     return absl::InvalidArgumentError(
         "the launcher's path or arguments are not UTF-8, so they cannot be stored as typed; "
         "rename the file, or encode the argument");
@@ -164,31 +159,10 @@ absl::Status CopyCode(const fs::path& repo_root, const fs::path& run,
   }
 }
 
-absl::Status WriteLauncher(Store& store, const Launcher& launcher) {
-  return store.Write(run_files::kLauncher, DumpJson(launcher, 2) + "\n",
-                     Store::Durability::kSurvivesPowerLoss);
-}
-
-absl::StatusOr<std::optional<Launcher>> ReadLauncher(const Store& store) {
-  const absl::StatusOr<std::string> text = store.Read(run_files::kLauncher);
-  if (absl::IsNotFound(text.status())) return std::nullopt;
-  TROUPE_RETURN_IF_ERROR(text.status());
-  auto launcher =
-      ReadJson(*text, [](const Json& json) { return std::optional(json.get<Launcher>()); });
-  if (launcher.ok()) return launcher;
-  return Annotate(launcher.status(), "cannot load " + store.Describe(run_files::kLauncher));
-}
-
 absl::Status RunLauncher(const Launcher& launcher, absl::Duration timeout) {
-  Command command = {.argv = {"python3", "-u", launcher.script}, .folder = launcher.folder};
+  Command command = SurroundingsOf(launcher);
+  command.argv = {"python3", "-u", launcher.script};
   command.argv.insert(command.argv.end(), launcher.arguments.begin(), launcher.arguments.end());
-  if (!launcher.repo_root.empty()) {
-    const char* rest = std::getenv("PYTHONPATH");
-    // It runs in the root, and "." is safe from a colon in that path.
-    const bool plain = launcher.repo_root.find(':') == std::string::npos;
-    command.variables["PYTHONPATH"] = absl::StrCat(
-        plain ? launcher.repo_root : ".", rest == nullptr ? "" : ":", rest == nullptr ? "" : rest);
-  }
   const std::string name = "the launcher " + launcher.script;
   const absl::StatusOr<Death> death = RunToEnd(command, timeout);
   if (absl::IsDeadlineExceeded(death.status())) {

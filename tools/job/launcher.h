@@ -4,22 +4,13 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "runtime/store/store.h"
+#include "runtime/python/launcher.h"
 
 // The user's Python script, and the code around it.
 namespace troupe {
-
-// All paths are absolute.
-struct Launcher {
-  std::string script;
-  std::vector<std::string> arguments;
-  std::string folder;     // Where it runs.
-  std::string repo_root;  // Goes first on PYTHONPATH; may be empty.
-};
 
 // The real path of --repo-root-path.
 absl::StatusOr<std::filesystem::path> FindRepoRoot(const std::string& named);
@@ -34,9 +25,6 @@ bool RunsFromCopy(const Launcher& launcher);
 // Copies `repo_root` to the run's code/, and points the launcher, if there is one, at the copy.
 absl::Status CopyCode(const std::filesystem::path& repo_root, const std::filesystem::path& run,
                       std::optional<Launcher>& launcher);
-
-absl::Status WriteLauncher(Store& store, const Launcher& launcher);
-absl::StatusOr<std::optional<Launcher>> ReadLauncher(const Store& store);
 
 // Runs it to its end, with this process's output.
 absl::Status RunLauncher(const Launcher& launcher, absl::Duration timeout);
