@@ -1,0 +1,6 @@
+# language_driver(NAME DEPS...) builds NAME.cc, a program through which the tests here reach C++.
+function(language_driver name)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
+endfunction()
