@@ -15,8 +15,10 @@
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
 #include "runtime/config/assign.h"
+#include "runtime/config/budget.h"
 #include "runtime/config/conflicts.h"
 #include "runtime/config/input_limits.h"
+#include "runtime/config/language_defaults.h"
 #include "runtime/config/override.h"
 #include "runtime/config/schema.h"
 #include "runtime/config/task_table.h"
@@ -29,6 +31,7 @@ namespace config_internal {
 namespace {
 
 constexpr int64_t kDefaultTotalEnvSteps = 1'000'000;
+constexpr std::string_view kModelName = "model.name_or_path";
 
 // Where a key was set. The order is a file's line number; overrides follow every line.
 struct Place {
@@ -80,11 +83,22 @@ class Loader {
   }
 
   absl::StatusOr<LoadedConfig> Finish() && {
-    for (const Conflict& conflict : FindConflicts(loaded_.config)) Blame(conflict);
+    Config& config = loaded_.config;
+    if (TrainsLanguageModel(config)) {
+      ApplyLanguageDefaults([&](const Key& key) { return places_.contains(key.path); }, config);
+    }
+    if (!IsDoubtful(kModelName)) {
+      CheckKind();
+      for (const Conflict& conflict : FindConflicts(config)) Blame(conflict);
+    }
     if (!errors_.empty()) return Report();
-    TrainConfig& train = *loaded_.config.mutable_train();
+    const TrainConfig& train = config.train();
     if (train.total_env_steps() <= 0 && train.total_iterations() <= 0) {
-      train.set_total_env_steps(kDefaultTotalEnvSteps);
+      if (!TrainsLanguageModel(config)) {
+        config.mutable_train()->set_total_env_steps(kDefaultTotalEnvSteps);
+      } else if (config.data().epochs() == 0) {
+        config.mutable_data()->set_epochs(1);
+      }
     }
     for (auto& [path, place] : places_) loaded_.origins[path] = std::move(place.origin);
     return std::move(loaded_);
@@ -140,6 +154,21 @@ class Loader {
     } else {
       doubtful_.insert(&key);
       Fail(place, key.path, status.message());
+    }
+  }
+
+  // Refuses the keys of the other kind of job.
+  void CheckKind() {
+    const bool language = TrainsLanguageModel(loaded_.config);
+    for (const auto& [path, place] : places_) {
+      const Key* key = FindKey(path);  // Null under [task].
+      if (key == nullptr ? !language : key->AppliesTo(loaded_.config)) continue;
+      Fail(place, Printable(path, 200),
+           path == kModelName ? "it is empty; give a model's name on the hub, or its folder"
+           : language         ? "this key is for environments, and model.name_or_path makes this a "
+                                "language-model job; remove one of the two"
+                              : "this key is for language models; remove it, or name a model with "
+                                "model.name_or_path");
     }
   }
 

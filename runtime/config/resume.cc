@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "runtime/config/budget.h"
 #include "runtime/config/config.h"
 #include "runtime/config/schema.h"
 #include "runtime/config/text.h"
@@ -19,9 +20,18 @@ std::string Show(const std::string& value) {
 }  // namespace
 
 absl::Status CheckResumable(const Config& saved, const LoadedConfig& wanted) {
+  const bool language = TrainsLanguageModel(saved);
+  if (language != TrainsLanguageModel(wanted.config)) {
+    return wanted.Error("model.name_or_path",
+                        absl::StrCat("the checkpoint is of ",
+                                     language ? "a language model" : "an environment's policy",
+                                     ", and this job is not; use the run's own config, or start a "
+                                     "new job"));
+  }
   std::vector<std::string> lines;
   for (const config_internal::Key* key : config_internal::AllKeys()) {
-    if (key->is_table || key->may_change) continue;
+    const bool fixed = !key->may_change || (language && key->FixedForLanguage());
+    if (key->is_table || !fixed || !key->AppliesTo(saved)) continue;
     const std::string before = config_internal::ValueText(saved, *key);
     const std::string after = config_internal::ValueText(wanted.config, *key);
     if (before == after) continue;

@@ -7,6 +7,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "runtime/config/budget.h"
 
 namespace troupe::config_internal {
 namespace {
@@ -53,6 +54,7 @@ class Schema {
       child.field = &field;
       child.rule = &field.options().GetExtension(troupe::key);
       child.may_change = table.may_change || child.rule->may_change();
+      child.only = child.rule->has_only() ? child.rule->only() : table.only;
       child.is_table = field.message_type() != nullptr && !field.is_repeated();
       CHECK(child.is_table || !ScalarName(field).empty())
           << child.path << " must be a table, or hold bool, int64, double or string";
@@ -95,6 +97,10 @@ const Key* Key::Child(std::string_view child_name) const {
     if (child->name == child_name) return child;
   }
   return nullptr;
+}
+
+bool Key::AppliesTo(const Config& config) const {
+  return !only || *only == (TrainsLanguageModel(config) ? LANGUAGE : ENVIRONMENT);
 }
 
 const std::vector<const Key*>& AllKeys() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,11 +22,16 @@ struct Key {
   const Key* parent = nullptr;
   const Field* field = nullptr;
   const KeyRule* rule = &KeyRule::default_instance();
-  bool may_change = false;  // By its own rule or by that of a table around it.
+  bool may_change = false;      // By its own rule or by that of a table around it.
+  std::optional<JobKind> only;  // Likewise.
   bool is_table = true;
   std::vector<const Key*> children;
 
   const Key* Child(std::string_view child_name) const;
+  // Whether a job of this config's kind has the key.
+  bool AppliesTo(const Config& config) const;
+  // An exception to `may_change`: a language model's checkpoint holds weights in its precision.
+  bool FixedForLanguage() const { return path == "model.precision"; }
 };
 
 // Every table and key in schema order, each table before its contents. The root is first.

@@ -78,10 +78,10 @@ std::string ValueText(const Config& config, const Key& key) {
 std::string ToToml(const Config& config) {
   std::string toml;
   for (const config_internal::Key* table : config_internal::AllKeys()) {
-    if (!table->is_table) continue;
+    if (!table->is_table || !table->AppliesTo(config)) continue;
     if (!table->path.empty()) absl::StrAppend(&toml, "\n[", table->path, "]\n");
     for (const config_internal::Key* child : table->children) {
-      if (child->is_table) continue;
+      if (child->is_table || !child->AppliesTo(config)) continue;
       const std::string value = config_internal::ValueText(config, *child);
       if (!value.empty()) absl::StrAppend(&toml, child->name, " = ", value, "\n");
     }

@@ -1,0 +1,26 @@
+#include "runtime/config/language_defaults.h"
+
+#include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "runtime/config/assign.h"
+#include "runtime/config/override.h"
+
+namespace troupe::config_internal {
+
+void ApplyLanguageDefaults(absl::FunctionRef<bool(const Key&)> is_set, Config& config) {
+  const auto offer = [&](const Key& key, std::string_view text) {
+    if (is_set(key)) return;
+    const absl::StatusOr<Value> value = ReadOverride(key, text);
+    CHECK_OK(value.ok() ? Assign(key, *value, config) : value.status()) << key.path;
+  };
+  for (const Key* key : AllKeys()) {
+    if (key->rule->has_language_default()) offer(*key, key->rule->language_default());
+  }
+  if (config.algorithm().name() != "grpo") return;
+  for (const auto& [variant, key, value] : kVariantDefaults) {
+    if (variant == config.algorithm().variant())
+      offer(*FindKey(absl::StrCat("algorithm.", key)), value);
+  }
+}
+
+}  // namespace troupe::config_internal
