@@ -66,7 +66,8 @@ std::vector<char*> PointersTo(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-absl::StatusOr<pid_t> Start(const Command& command, int out, int err) {
+absl::StatusOr<pid_t> Start(const Command& command, int out, int err,
+                            const std::vector<int>& shared = {}) {
   TROUPE_ASSIGN_OR_RETURN(const std::string program, FindProgram(command.argv[0]));
   const std::string folder = command.folder.empty() ? "." : command.folder;
   if (!command.folder.empty() && access(folder.c_str(), X_OK) != 0) {
@@ -95,7 +96,8 @@ absl::StatusOr<pid_t> Start(const Command& command, int out, int err) {
   for (const int handled : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) std::signal(handled, SIG_DFL);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (shared.empty()) prctl(PR_SET_PDEATHSIG, SIGTERM);
+  for (const int descriptor : shared) fcntl(descriptor, F_SETFD, 0);
   if (getppid() == parent && (command.folder.empty() || chdir(folder.c_str()) == 0)) {
     execve(program.c_str(), argv.data(), envp.data());
   }
@@ -128,17 +130,6 @@ std::string SignalName(int number) {
   return absl::StrCat("signal ", number);
 }
 
-// `child` is -1 for any.
-std::optional<Death> ReapChild(pid_t child) {
-  int status = 0;
-  const pid_t pid = waitpid(child, &status, WNOHANG);
-  if (pid <= 0) return std::nullopt;
-  if (WIFSIGNALED(status))
-    return Death{pid, false, "was killed by " + SignalName(WTERMSIG(status))};
-  return Death{pid, WEXITSTATUS(status) == 0,
-               absl::StrCat("exited with status ", WEXITSTATUS(status))};
-}
-
 absl::StatusOr<Death> RunWithin(const Command& command, int out, int err, absl::Duration timeout) {
   TROUPE_ASSIGN_OR_RETURN(const pid_t pid, Start(command, out, err));
   for (absl::Duration waited; waited < timeout;) {
@@ -165,6 +156,20 @@ std::string ContentsOf(const Descriptor& file) {
 absl::StatusOr<pid_t> Spawn(const Command& command, const std::string& log_path) {
   TROUPE_ASSIGN_OR_RETURN(const Descriptor log, OpenLog(log_path));
   return Start(command, log.get(), log.get());
+}
+
+absl::StatusOr<pid_t> SpawnSharing(const Command& command, const std::vector<int>& shared) {
+  return Start(command, STDERR_FILENO, STDERR_FILENO, shared);
+}
+
+std::optional<Death> ReapChild(pid_t child) {
+  int status = 0;
+  const pid_t pid = waitpid(child, &status, WNOHANG);
+  if (pid <= 0) return std::nullopt;
+  if (WIFSIGNALED(status))
+    return Death{pid, false, "was killed by " + SignalName(WTERMSIG(status))};
+  return Death{pid, WEXITSTATUS(status) == 0,
+               absl::StrCat("exited with status ", WEXITSTATUS(status))};
 }
 
 std::optional<Death> Reap() { return ReapChild(-1); }

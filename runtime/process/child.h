@@ -31,6 +31,13 @@ struct Death {
 // A child that has ended, without waiting for one.
 std::optional<Death> Reap();
 
+// How `child` ended, if it has, without waiting for it.
+std::optional<Death> ReapChild(pid_t child);
+
+// Starts `command` in a process group of its own, with its output on this process's standard error
+// and with `shared` open. No signal tells it that the caller has died: it must watch one of those.
+absl::StatusOr<pid_t> SpawnSharing(const Command& command, const std::vector<int>& shared);
+
 // Runs `command` with this process's output. A program that is missing is NotFound, and one that
 // takes too long is killed and DeadlineExceeded.
 absl::StatusOr<Death> RunToEnd(const Command& command, absl::Duration timeout);

@@ -1,1 +1,2 @@
-troupe_library(python SOURCES launcher.cc DEPS troupe_child troupe_config troupe_store)
+troupe_library(python SOURCES guest.cc launcher.cc text_guest.cc
+               DEPS troupe_child troupe_config troupe_store absl::log)

@@ -4,3 +4,5 @@ function(language_driver name)
   target_link_libraries(${name} PRIVATE ${ARGN})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
 endfunction()
+
+language_driver(guest_driver troupe_python)

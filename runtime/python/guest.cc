@@ -1,0 +1,195 @@
+#include "runtime/python/guest.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "absl/time/clock.h"
+#include "runtime/base/status.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kTickMilliseconds = 50;
+constexpr size_t kMaxReplyBytes = size_t{1} << 30;
+constexpr std::string_view kHowToChoose =
+    "name a Python 3.11 or later in python.executable or $TROUPE_PYTHON";
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string InterpreterOf(const Guest::Options& options) {
+  std::string name = options.executable.empty() ? Variable("TROUPE_PYTHON") : options.executable;
+  if (name.empty()) return "python3";
+  // The guest runs in the launcher's folder.
+  std::error_code ignored;
+  return name.find('/') == std::string::npos ? name : fs::absolute(name, ignored).string();
+}
+
+// The folder that holds the package, in an installation or a checkout; or nothing.
+std::string PackageFolder() {
+  for (const char* relative : {"../share/troupe/python", "../../../tools/python"}) {
+    std::error_code error;
+    const fs::path folder = fs::canonical(SiblingProgram(relative), error);
+    if (!error && fs::exists(folder / "troupe/__main__.py", error)) return folder;
+  }
+  return "";
+}
+
+Command SurroundingsOf(const Guest::Options& options) {
+  Command command = options.launcher ? SurroundingsOf(*options.launcher) : Command{};
+  if (const std::string package = PackageFolder(); !package.empty()) {
+    std::string& path =
+        command.variables.try_emplace("PYTHONPATH", Variable("PYTHONPATH")).first->second;
+    // First, so that a copy of another version from pip is not the one that answers.
+    path = absl::StrCat(package, path.empty() ? "" : ":", path);
+  }
+  // Every guest must find the same data, even if a launcher takes it from a set.
+  if (Variable("PYTHONHASHSEED").empty()) command.variables["PYTHONHASHSEED"] = "0";
+  return command;
+}
+
+// Counts time in ticks of bounded length, so that a job that was suspended blames nobody for it.
+class TickClock {
+ public:
+  absl::Duration Tick() {
+    const absl::Time before = std::exchange(last_, absl::Now());
+    return std::clamp(last_ - before, absl::ZeroDuration(), absl::Seconds(1));
+  }
+
+ private:
+  absl::Time last_ = absl::Now();
+};
+
+}  // namespace
+
+absl::Status Guest::Start() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot start Python");
+  }
+  socket_ = Descriptor(ends[0]);
+  const Descriptor its_socket(ends[1]);
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot start Python");
+  const Descriptor its_lifeline(ends[0]);
+  lifeline_ = Descriptor(ends[1]);
+
+  Command command = SurroundingsOf(options_);
+  command.argv = {InterpreterOf(options_), "-P", "-u", "-m", "troupe", options_.service};
+  const std::vector<int> shared = {its_socket.get(), its_lifeline.get()};
+  for (const int descriptor : shared) command.argv.push_back(absl::StrCat(descriptor));
+  const absl::StatusOr<pid_t> pid = SpawnSharing(command, shared);
+  if (!pid.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot start Python: ", pid.status().message(), "; ", kHowToChoose));
+  }
+  pid_ = *pid;
+  greeted_ = false;
+  return absl::OkStatus();
+}
+
+void Guest::Stop() {
+  if (running()) {
+    kill(-pid_, SIGKILL);
+    KillAndReap(std::exchange(pid_, -1));
+  }
+  socket_ = Descriptor();
+  lifeline_ = Descriptor();
+}
+
+absl::Status Guest::Lost(const std::optional<Death>& death) {
+  if (death) kill(-std::exchange(pid_, -1), SIGKILL);
+  const std::string how = death ? death->how : "closed its connection";
+  if (greeted_ || how.starts_with("was killed")) {
+    return absl::UnavailableError("the Python process " + how);
+  }
+  return absl::InvalidArgumentError(absl::StrCat(InterpreterOf(options_), " ", how,
+                                                 " before it had loaded the package troupe; ",
+                                                 kHowToChoose));
+}
+
+absl::StatusOr<std::string> Guest::Exchange(std::string_view request, Patience patience) {
+  std::string reply;
+  std::vector<char> buffer(size_t{1} << 16);
+  TickClock clock;
+  absl::Duration total;
+  absl::Duration silence;
+  bool closed = false;
+  while (!reply.ends_with('\n')) {
+    if (options_.cancelled != nullptr && options_.cancelled->load()) {
+      return absl::CancelledError("the call to Python was cancelled");
+    }
+    if (total > patience.total) {
+      return absl::DeadlineExceededError("Python did not answer within " +
+                                         absl::FormatDuration(patience.total));
+    }
+    if (closed && silence > absl::Seconds(1)) return Lost(std::nullopt);
+    if (silence > patience.silence) {
+      return absl::UnavailableError("the Python process was silent for " +
+                                    absl::FormatDuration(patience.silence));
+    }
+    if (options_.pulse != nullptr) options_.pulse->Beat();
+
+    // Once the socket has closed, this only sleeps until the exit status comes.
+    pollfd wanted = {.fd = closed ? -1 : socket_.get(), .events = POLLIN, .revents = 0};
+    if (!request.empty()) wanted.events |= POLLOUT;
+    poll(&wanted, 1, kTickMilliseconds);
+    const absl::Duration tick = clock.Tick();
+    total += tick;
+    silence += tick;
+    if ((wanted.revents & POLLOUT) != 0) {
+      const ssize_t sent =
+          send(socket_.get(), request.data(), request.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+      if (sent > 0) request.remove_prefix(sent);
+    }
+    const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (count > 0) {
+      greeted_ = true;
+      silence = absl::ZeroDuration();
+      reply.append(buffer.data(), count);
+      reply.erase(0, reply.find_first_not_of('\n'));  // Heartbeats.
+      if (reply.size() > kMaxReplyBytes) {
+        return absl::ResourceExhaustedError("an answer from Python is over the limit of 1 GiB");
+      }
+      continue;
+    }
+    if (!closed && (count == 0 || errno == ECONNRESET)) {
+      closed = true;
+      silence = absl::ZeroDuration();
+    }
+    // A process that the guest forked may hold the socket open.
+    if (const std::optional<Death> death = ReapChild(pid_)) return Lost(death);
+  }
+  return reply;
+}
+
+absl::StatusOr<Json> Guest::Call(std::string_view method, Json arguments, Patience patience) {
+  if (!running()) TROUPE_RETURN_IF_ERROR(Start());
+  const Json request = {{"method", method}, {"arguments", std::move(arguments)}};
+  const absl::StatusOr<std::string> line = Exchange(DumpJson(request) + "\n", patience);
+  if (!line.ok()) {
+    Stop();
+    return line.status();
+  }
+  Json reply = Json::parse(*line, nullptr, false);
+  if (reply.contains("result")) return std::move(reply["result"]);
+  if (reply.contains("error") && reply["error"].is_string()) {
+    return absl::Status(
+        reply.contains("bug") ? absl::StatusCode::kInternal : absl::StatusCode::kInvalidArgument,
+        reply["error"].get<std::string>());
+  }
+  Stop();
+  return absl::UnavailableError("the Python process sent an answer that cannot be read");
+}
+
+}  // namespace troupe

@@ -1,0 +1,11 @@
+"""Supplies prompts and rewards to a Troupe job that trains a language model.
+
+A launcher is a script that calls `launch`. Name it after the flags of `dispatch_job`.
+"""
+
+from troupe import rewards
+from troupe._config import Config
+from troupe._launcher import launch
+from troupe._readers import Source
+
+__all__ = ["Config", "Source", "launch", "rewards"]

@@ -1,0 +1,48 @@
+"""The guest's end of the connection to runtime/python/guest.cc.
+
+Each message is a line of JSON. A request is {"method", "arguments"}, and its answer is {"result"}
+or {"error"}, with "bug" if the fault is ours. An empty line from the guest is a heartbeat.
+"""
+
+import json
+import socket
+import time
+import traceback
+from typing import Any
+
+from troupe._errors import InputError, describe
+from troupe._lifeline import die_with
+
+_BEAT_SECONDS = 0.1
+
+
+class Channel:
+    def __init__(self, connection: int, lifeline: int) -> None:
+        die_with(lifeline)
+        self._socket = socket.socket(fileno=connection)
+        self._socket.set_inheritable(False)
+        self._last_beat = 0.0
+        self.beat()
+
+    def beat(self) -> None:
+        """Says that a call is still under way. It is cheap to call often."""
+        now = time.monotonic()
+        if now - self._last_beat >= _BEAT_SECONDS:
+            self._last_beat = now
+            self._socket.sendall(b"\n")
+
+    def serve(self, service: object) -> None:
+        """Answers requests with the methods of `service`, until the other end closes."""
+        for line in self._socket.makefile("rb"):
+            text = json.dumps(_answer(service, json.loads(line)), ensure_ascii=False)
+            self._socket.sendall(text.encode(errors="replace") + b"\n")
+
+
+def _answer(service: object, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"result": getattr(service, request["method"])(**request["arguments"])}
+    except (InputError, ImportError) as error:
+        return {"error": describe(error)}
+    except Exception as error:
+        traceback.print_exc()
+        return {"error": f"the Python package troupe failed: {describe(error)}", "bug": True}

@@ -1,0 +1,64 @@
+"""Errors, as the user reads them."""
+
+import contextlib
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+_OWN_LIBRARIES = {
+    "datasets",
+    "filelock",
+    "huggingface_hub",
+    "jinja2",
+    "pyarrow",
+    "tokenizers",
+    "transformers",
+}
+
+
+class InputError(Exception):
+    """A fault in the config, the data or the launcher. Its text names the cause and the fix."""
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def describe(error: BaseException) -> str:
+    """The error and the last few lines of the user's code that led to it, on one line."""
+    if isinstance(error, InputError):
+        return str(error)
+    text = shorten(" ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":"), 500)
+    libraries = (_PACKAGE, "<frozen", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f"{frame.filename}:{frame.lineno} in {frame.name}"
+        for frame in reversed(frames)
+        if not frame.filename.startswith(libraries)
+    ]
+    if places:
+        text += f" (at {', from '.join(places[:3])})"
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        module = error.name.partition(".")[0]
+        if module == "cosmos_rl":
+            return f"{text}; docs/launchers.md shows how to port a Cosmos-RL launcher"
+        wanted = "transformers datasets jinja2" if module in _OWN_LIBRARIES else module
+        text += (
+            f"; install it, as with `{sys.executable} -m pip install {wanted}`, "
+            "or name another Python in python.executable"
+        )
+    return text
+
+
+@contextlib.contextmanager
+def blame(context: str) -> Iterator[None]:
+    """Reports whatever the block raises as bad input, after `context`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{context}: {describe(error)}") from error

@@ -1,0 +1,77 @@
+"""Runs the user's script, and keeps what it registers."""
+
+import dataclasses
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from troupe._errors import InputError, blame
+
+Function = Callable[..., Any]
+Weighted = Function | tuple[Function, float]
+Rewards = Weighted | Sequence[Weighted] | Mapping[str, Weighted]
+PromptEditor = Callable[[Any, Mapping[str, Any]], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Registration:
+    dataset: object = None
+    validation_dataset: object = None
+    rewards: Rewards | None = None
+    edit_prompt: PromptEditor | None = None
+
+
+_calls: list[Registration] | None = None  # A list while a launcher runs.
+
+
+def launch(
+    *,
+    dataset: object = None,
+    validation_dataset: object = None,
+    rewards: Rewards | None = None,
+    edit_prompt: PromptEditor | None = None,
+) -> None:
+    """Registers a job's data and rewards, and returns. What is left out comes from the config.
+
+    Args:
+        dataset: The training rows: a `datasets.Dataset`, a list of dicts, a `Source`, a file's
+            path, an object with `__len__`, `__getitem__` and `get_reference_answer`, or a function
+            of the config that returns one of those or None.
+        validation_dataset: The held-out rows, in the same forms.
+        rewards: A function, a list of them or a dict of them by name. A `(function, weight)` pair
+            may stand for a function.
+        edit_prompt: Takes each row's prompt and the row, and returns the prompt to use.
+    """
+    if _calls is None:
+        sys.exit(f"this is a launcher; run it as: dispatch_job --config-path CONFIG {sys.argv[0]}")
+    if _calls:
+        raise InputError("the launcher calls troupe.launch twice; give everything to one call")
+    _calls.append(Registration(dataset, validation_dataset, rewards, edit_prompt))
+
+
+def run_file(path: Path, module_name: str) -> types.ModuleType:
+    """Runs a file as a module that lives on, unlike runpy's, and lets it import its neighbours."""
+    module = types.ModuleType(module_name)
+    module.__file__ = str(path)
+    sys.modules[module_name] = module
+    # Last but for a script, so that a file of rewards hides no library.
+    sys.path.insert(0 if module_name == "__main__" else len(sys.path), str(path.resolve().parent))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def run_launcher(argv: Sequence[str]) -> Registration:
+    global _calls
+    sys.argv = list(argv)
+    calls = _calls = []
+    with blame(f"the launcher {argv[0]} failed"):
+        try:
+            run_file(Path(argv[0]), "__main__")
+        except SystemExit as stop:
+            if stop.code not in (None, 0):
+                how = "with status" if isinstance(stop.code, int) else "saying:"
+                raise InputError(f"the launcher {argv[0]} exited {how} {stop.code}") from None
+    _calls = None
+    return calls[0] if calls else Registration()

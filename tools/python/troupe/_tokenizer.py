@@ -1,0 +1,123 @@
+"""A model's tokeniser, chat template and stop tokens."""
+
+import functools
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from troupe._errors import InputError, blame
+
+Chat = list[dict[str, Any]]
+
+_GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_TOKEN_KEYS = {"bos_token", "eos_token", "pad_token", "unk_token"}
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    with blame(f"cannot read {path}"):
+        return dict(json.loads(path.read_bytes()))
+
+
+def _load_plain(folder: Path) -> Any:
+    """tokenizer.json, if transformers would add nothing to it: its import takes seconds."""
+    settings = _read_settings(folder / "tokenizer_config.json")
+    others = ("special_tokens_map.json", "added_tokens.json", "chat_template.*")
+    if (
+        settings.pop("tokenizer_class", None) not in _GENERIC_CLASSES
+        or not settings.keys() <= _TOKEN_KEYS
+        or any(any(folder.glob(pattern)) for pattern in others)
+        or not (folder / "tokenizer.json").exists()
+    ):
+        return None
+    import tokenizers
+
+    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    special = [each.content for each in backend.get_added_tokens_decoder().values() if each.special]
+    return backend if all(token in special for token in settings.values()) else None
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._model = _read_settings(folder / "config.json")
+        if not self._model:
+            raise InputError(f"{folder} has no config.json, so it is not a model's folder")
+        with blame(f"cannot load the tokeniser in {folder}"):
+            self._backend = _load_plain(folder)
+            if self._backend is not None:
+                settings = _read_settings(folder / "tokenizer_config.json")
+                self._bos, self._eos = settings.get("bos_token"), settings.get("eos_token")
+                self.has_template = False
+            else:
+                self._backend = self.full.backend_tokenizer
+                self._bos, self._eos = self.full.bos_token, self.full.eos_token
+                self.has_template = bool(self.full.chat_template)
+        self._backend.no_truncation()
+        self._backend.no_padding()
+
+    @functools.cached_property
+    def full(self) -> Any:
+        """The tokeniser as transformers has it."""
+        # Or it says at each start that PyTorch is missing.
+        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+        from transformers import AutoTokenizer
+
+        if not any(self._folder.glob("tokenizer.*")) and not any(self._folder.glob("vocab.*")):
+            raise InputError(f"{self._folder} has no tokenizer.json; save the tokeniser there too")
+        return AutoTokenizer.from_pretrained(
+            self._folder, trust_remote_code=False, local_files_only=True
+        )
+
+    @property
+    def max_positions(self) -> int | None:
+        return self._model.get("max_position_embeddings")
+
+    @property
+    def vocabulary_size(self) -> int | None:
+        """Of the model, which may differ from the tokeniser's."""
+        return self._model.get("vocab_size")
+
+    def stop_tokens(self) -> list[int]:
+        found = [self._backend.token_to_id(self._eos)] if self._eos else []
+        for settings in (_read_settings(self._folder / "generation_config.json"), self._model):
+            named = settings.get("eos_token_id")
+            found += named if isinstance(named, list) else [named]
+        return sorted({token for token in found if isinstance(token, int) and token >= 0})
+
+    def render(self, chat: Chat, for_reply: bool = True) -> str:
+        text: str = self.full.apply_chat_template(
+            chat, tokenize=False, add_generation_prompt=for_reply
+        )
+        return text
+
+    @functools.cached_property
+    def reply_marker(self) -> str:
+        """What the template adds to open the assistant's turn; empty if that is not clear."""
+        chat = [{"role": "user", "content": "x"}]
+        opened, closed = self.render(chat), self.render(chat, for_reply=False)
+        return opened.removeprefix(closed) if opened.startswith(closed) else ""
+
+    def encode(self, texts: Sequence[str], templated: Sequence[bool]) -> list[list[int]]:
+        """A text gets the tokeniser's special tokens, unless it has them already."""
+        bare = [
+            not done and not (self._bos and text.startswith(self._bos))
+            for text, done in zip(texts, templated, strict=True)
+        ]
+        batches = {
+            add: iter(
+                self._backend.encode_batch_fast(
+                    [text for text, wanted in zip(texts, bare, strict=True) if wanted == add],
+                    add_special_tokens=add,
+                )
+            )
+            for add in set(bare)
+        }
+        return [next(batches[add]).ids for add in bare]
+
+    def decode(self, tokens: Sequence[int], keep_special: bool = False) -> str:
+        text: str = self._backend.decode(tokens, skip_special_tokens=not keep_special)
+        return text
