@@ -1,4 +1,5 @@
 add_subdirectory(network)
+add_subdirectory(language)
 
 troupe_library(models NUMERIC SOURCES mlp.cc normalizer.cc policy.cc
                DEPS troupe_collective troupe_data troupe_device troupe_network)

@@ -18,7 +18,7 @@ using Factory = decltype(&TroupeMakeLibTorchNetwork);
 
 constexpr std::string_view kFix =
     "Build the target troupe_libtorch, and for an installed tree run `cmake --install BUILD "
-    "--component libtorch`; or use the fused back end.";
+    "--component libtorch`; or use the fused back end, unless this is a language model.";
 
 absl::StatusOr<std::filesystem::path> ModulePath() {
   std::error_code error;
@@ -35,7 +35,12 @@ absl::StatusOr<std::filesystem::path> ModulePath() {
   return path;
 }
 
-absl::StatusOr<Factory> LoadFactory() {
+absl::Status LoadError() {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "cannot load the LibTorch back end: ", absl::NullSafeStringView(dlerror()), ". ", kFix));
+}
+
+absl::StatusOr<void*> LoadModule() {
   const absl::StatusOr<std::filesystem::path> path = ModulePath();
   if (!path.ok()) return path.status();
 
@@ -44,23 +49,27 @@ absl::StatusOr<Factory> LoadFactory() {
   setenv("OMP_WAIT_POLICY", "PASSIVE", /*replace=*/0);
 
   void* module = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* symbol = module == nullptr ? nullptr : dlsym(module, "TroupeMakeLibTorchNetwork");
-  if (symbol == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "cannot load the LibTorch back end: ", absl::NullSafeStringView(dlerror()), ". ", kFix));
-  }
-  return reinterpret_cast<Factory>(symbol);
+  if (module == nullptr) return LoadError();
+  return module;
 }
 
 }  // namespace
 
 absl::Status FindLibTorchModule() { return ModulePath().status(); }
 
+absl::StatusOr<void*> LibTorchSymbol(const char* name) {
+  static const absl::NoDestructor<absl::StatusOr<void*>> kModule(LoadModule());
+  if (!kModule->ok()) return kModule->status();
+  void* symbol = dlsym(kModule->value(), name);
+  if (symbol == nullptr) return LoadError();
+  return symbol;
+}
+
 absl::StatusOr<std::unique_ptr<Network>> MakeLibTorchNetwork(const MlpSpec& spec, Stream* stream) {
-  static const absl::NoDestructor<absl::StatusOr<Factory>> kFactory(LoadFactory());
-  if (!kFactory->ok()) return kFactory->status();
+  const absl::StatusOr<void*> factory = LibTorchSymbol("TroupeMakeLibTorchNetwork");
+  if (!factory.ok()) return factory.status();
   absl::StatusOr<std::unique_ptr<Network>> network;
-  kFactory->value()(spec, stream, network);
+  reinterpret_cast<Factory> (*factory)(spec, stream, network);
   return network;
 }
 

@@ -41,9 +41,10 @@ _CONFINED = [
         r"(torch|ATen|c10)/.*",
         lambda path: (
             path.is_relative_to("tests")
+            or path.is_relative_to("models/language/libtorch")
             or (path.is_relative_to("models/network") and "torch" in path.name)
         ),
-        "LibTorch belongs in models/network/*torch* and in tests",
+        "LibTorch belongs in models/network/*torch*, models/language/libtorch and tests",
     ),
     _Confined(
         r"(grpc|grpcpp|grpc\+\+)/.*|.*\.grpc\.pb\.h",

@@ -1,0 +1,16 @@
+# A model's folder. The LibTorch module links this too, so it must not use Protobuf.
+troupe_library(language_files SOURCES architecture.cc weight_files.cc
+               DEPS absl::statusor absl::strings nlohmann_json::nlohmann_json)
+
+troupe_library(language SOURCES model.cc DEPS troupe_language_files troupe_network)
+
+# They run on LibTorch's own OpenMP threads.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+troupe_library(language_kernels NUMERIC SOURCES cpu_kernels.cc DEPS troupe_network)
+target_link_libraries(troupe_language_kernels PRIVATE OpenMP::OpenMP_CXX)
+
+target_sources(troupe_libtorch PRIVATE libtorch/allocator.cc libtorch/attention.cc
+               libtorch/generator.cc libtorch/module.cc libtorch/parameters.cc
+               libtorch/trained_model.cc libtorch/transformer.cc)
+target_link_libraries(troupe_libtorch PRIVATE troupe_language_files troupe_language_kernels
+                      absl::synchronization)

@@ -1,0 +1,374 @@
+#include <ATen/ops/arange.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/searchsorted.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "models/language/libtorch/guard.h"
+#include "models/language/libtorch/module.h"
+#include "models/language/libtorch/transformer.h"
+#include "runtime/base/random.h"
+
+namespace troupe::language {
+namespace {
+
+constexpr int64_t kPrefillTokens = 4096;  // At once, unless one prompt has more.
+constexpr int64_t kFirstNucleus = 256;
+
+// ---- Sampling ----
+
+// In each row, the index at which the running sum of the weights passes `uniforms` of their total.
+at::Tensor InvertCdf(const at::Tensor& weights, const at::Tensor& uniforms) {
+  const at::Tensor sums = weights.cumsum(1, at::kDouble);
+  return at::searchsorted(sums, uniforms.mul(sums.slice(1, -1)), false, /*right=*/true);
+}
+
+// A column of tokens. Top-p applies to what top-k leaves, as in transformers.
+at::Tensor Choose(const at::Tensor& log_probs, const at::Tensor& uniforms,
+                  const Sampling& sampling) {
+  if (sampling.temperature == 0) return log_probs.argmax(1, /*keepdim=*/true);
+  const int64_t vocabulary = log_probs.size(1);
+  const bool limited = sampling.top_k > 0 && sampling.top_k < vocabulary;
+  if (!limited && sampling.top_p >= 1) return InvertCdf(log_probs.exp(), uniforms);
+
+  // Sorting the vocabulary would take longer than the model does, and a nucleus is mostly small.
+  for (int64_t count = limited ? sampling.top_k : kFirstNucleus;; count *= 8) {
+    const auto [best, tokens] = log_probs.topk(std::min(count, vocabulary), 1);
+    const at::Tensor weights = best.exp().to(at::kDouble);
+    if (sampling.top_p < 1) {
+      at::Tensor sums = weights.cumsum(1);
+      if (limited) sums = sums.div(sums.slice(1, -1));
+      if (count < vocabulary && sums.select(1, -1).min().item<double>() < sampling.top_p) continue;
+      weights.slice(1, 1).masked_fill_(sums.slice(1, 0, -1).ge(sampling.top_p), 0);
+    }
+    return tokens.gather(1, InvertCdf(weights, uniforms));
+  }
+}
+
+// ---- The cache ----
+
+// The keys and values of running sequences, which fill its first slots.
+class Cache {
+ public:
+  Cache(const Architecture& architecture, at::TensorOptions options)
+      : tensors_(2 * architecture.layers,
+                 at::zeros({0, architecture.key_value_heads, 0, architecture.head_size}, options)) {
+  }
+
+  // Makes room for `length` tokens a slot, and keeps the first `used` slots. It adds a margin, up
+  // to the `longest` that can be needed.
+  void Reserve(int64_t slots, int64_t used, int64_t length, int64_t longest) {
+    const int64_t old = tensors_.front().size(2);
+    if (length <= old && slots <= tensors_.front().size(0)) return;
+    const int64_t room = length <= old ? old : std::min(longest, length + 64 + length / 4);
+    for (at::Tensor& tensor : tensors_) {
+      // Zeros, since attention multiplies what its mask hides too.
+      at::Tensor grown = tensor.new_zeros({slots, tensor.size(1), room, tensor.size(3)});
+      grown.slice(0, 0, used).slice(2, 0, old).copy_(tensor.slice(0, 0, used));
+      tensor = std::move(grown);
+    }
+  }
+
+  // Fills slots from `first` on. `rows` says which packed token goes to each place in them.
+  void Fill(int64_t first, const std::vector<at::Tensor>& packed, const at::Tensor& rows) {
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      tensors_[i]
+          .narrow(0, first, rows.size(0))
+          .narrow(2, 0, rows.size(1))
+          .copy_(
+              packed[i].index_select(0, rows.flatten()).unflatten(0, rows.sizes()).transpose(1, 2));
+    }
+  }
+
+  void Move(const at::Tensor& from, const at::Tensor& to, int64_t length) {
+    for (const at::Tensor& tensor : tensors_) {
+      const at::Tensor used = tensor.slice(2, 0, length);
+      used.index_copy_(0, to, used.index_select(0, from));
+    }
+  }
+
+  // Stores a token for each slot at `positions`, and attends to the first `length` places.
+  at::Tensor Attend(int64_t layer, const Heads& heads, const at::Tensor& positions, int64_t length,
+                    const std::optional<at::Tensor>& mask) {
+    const int64_t slots = heads.keys.size(0);
+    const auto append = [&](const at::Tensor& tensor, const at::Tensor& fresh) {
+      const at::Tensor column = fresh.unsqueeze(2);
+      return tensor.slice(0, 0, slots)
+          .scatter_(2, positions.expand_as(column), column)
+          .slice(2, 0, length);
+    };
+    // The heads that share keys pass as the queries of one head, so that the cache is read once.
+    return at::scaled_dot_product_attention(
+               heads.queries.view({slots, heads.keys.size(1), -1, heads.keys.size(2)}),
+               append(tensors_[2 * layer], heads.keys),
+               append(tensors_[2 * layer + 1], heads.values), mask)
+        .reshape_as(heads.queries);
+  }
+
+ private:
+  // Each layer's keys and then its values, as [slots, heads, length, head size].
+  std::vector<at::Tensor> tensors_;
+};
+
+// ---- Continuous batching ----
+
+// One call of Generate.
+class Generation {
+ public:
+  Generation(const Architecture& architecture, const Transformer& transformer,
+             at::TensorOptions options, std::span<const Request> requests, const Sampling& sampling)
+      : transformer_(transformer),
+        options_(options),
+        sampling_(sampling),
+        requests_(requests),
+        cache_(architecture, options) {
+    for (const Request& request : requests) {
+      CheckTokens(architecture, request.prompt);
+      if (request.max_new_tokens < 1) {
+        Fail(absl::StatusCode::kInvalidArgument, "a request leaves no room for a new token");
+      }
+      unstarted_ += std::ssize(request.seeds);
+      longest_ = std::max(longest_, std::ssize(request.prompt) + request.max_new_tokens - 1);
+    }
+    completions_.resize(unstarted_);
+  }
+
+  std::vector<Completion> Run(const std::atomic<bool>& cancelled) && {
+    while (unstarted_ > 0 || !waiting_.empty() || !running_.empty()) {
+      if (cancelled) Fail(absl::StatusCode::kCancelled, "generation was cancelled");
+      if (room() > 0 && !waiting_.empty()) {
+        Admit();
+      } else if (room() > 0 && unstarted_ > 0) {
+        Prefill();
+      } else {
+        Decode();
+        Retire();
+      }
+    }
+    return std::move(completions_);
+  }
+
+ private:
+  struct Sequence {
+    // Of its latest token, which is not in the cache yet.
+    int64_t position() const { return prompt.count + std::ssize(completion->tokens) - 1; }
+    bool finished() const {
+      return completion->stopped || std::ssize(completion->tokens) == max_new_tokens;
+    }
+
+    Completion* completion;
+    uint64_t seed;
+    int64_t max_new_tokens;
+    Packing::Text prompt;  // In its prefill.
+  };
+
+  int64_t room() const { return sampling_.max_sequences - std::ssize(running_); }
+  at::Tensor Indices(const std::vector<int64_t>& values) const {
+    return IndexTensor(values, options_.device());
+  }
+
+  void Reserve(int64_t length) {
+    const int64_t left = std::ssize(running_) + std::ssize(waiting_) + unstarted_;
+    cache_.Reserve(std::min(left, sampling_.max_sequences), std::ssize(running_), length, longest_);
+  }
+
+  // Gives each sequence its next token.
+  void Sample(const at::Tensor& hidden, std::span<const Sequence> sequences) {
+    const at::Tensor logits =
+        transformer_.Logits(hidden, sampling_.temperature == 0 ? 1 : sampling_.temperature);
+    if (!std::isfinite(logits.sum().item<float>())) {
+      Fail(absl::StatusCode::kOutOfRange,
+           "the model's logits are not finite. If training has diverged, lower "
+           "optimizer.learning_rate");
+    }
+    std::vector<double> uniforms;
+    for (const Sequence& sequence : sequences) {
+      const uint64_t position = sequence.completion->tokens.size();
+      uniforms.push_back(Random(sequence.seed, Purpose::kAction, 0, position).Uniform());
+    }
+    const at::Tensor all = logits.log_softmax(1);
+    const at::Tensor chosen = Choose(
+        all,
+        at::from_blob(uniforms.data(), {std::ssize(uniforms), 1}, at::kDouble).to(all.device()),
+        sampling_);
+    const at::Tensor log_probs = all.gather(1, chosen).cpu();
+    const at::Tensor tokens = chosen.cpu();
+    for (size_t i = 0; i < sequences.size(); ++i) {
+      Completion& completion = *sequences[i].completion;
+      const Token token = completion.tokens.emplace_back(tokens.const_data_ptr<int64_t>()[i]);
+      completion.log_probs.push_back(log_probs.const_data_ptr<float>()[i]);
+      completion.stopped = std::ranges::count(sampling_.stop_tokens, token) > 0;
+    }
+  }
+
+  // Computes enough prompts to fill the free slots, and the first token of all their completions.
+  void Prefill() {
+    Packing packing;
+    std::vector<Sequence> sequences;
+    std::vector<int64_t> rows;
+    for (; !requests_.empty() && std::ssize(sequences) < room(); requests_ = requests_.subspan(1)) {
+      const Request& request = requests_.front();
+      if (request.seeds.empty()) continue;
+      if (!rows.empty() && packing.tokens().size() + request.prompt.size() > kPrefillTokens) break;
+      const Packing::Text prompt = packing.Add(request.prompt, {});
+      for (const uint64_t seed : request.seeds) {
+        Completion* completion = &completions_[completions_.size() - unstarted_--];
+        sequences.push_back({completion, seed, request.max_new_tokens, prompt});
+        rows.push_back(prompt.first + prompt.count - 1);
+      }
+    }
+
+    prefilled_.clear();
+    const PackedAttention attention(packing, options_);
+    const auto attend = [&](int64_t, const Heads& heads) {
+      prefilled_.insert(prefilled_.end(), {heads.keys, heads.values});
+      return attention.Forward(heads);
+    };
+    const at::Tensor hidden =
+        transformer_.Forward(packing.tokens(), packing.positions(), Indices(rows), attend, nullptr);
+    for (int64_t i = 0; i < std::ssize(sequences); i += sampling_.max_sequences) {
+      const int64_t count = std::min(sampling_.max_sequences, std::ssize(sequences) - i);
+      Sample(hidden.narrow(0, i, count), std::span(sequences).subspan(i, count));
+    }
+    for (const Sequence& sequence : sequences) {
+      if (!sequence.finished()) waiting_.push_back(sequence);
+    }
+  }
+
+  void Admit() {
+    const int64_t count = std::min(room(), std::ssize(waiting_));
+    int64_t length = 0;
+    for (int64_t i = 0; i < count; ++i) length = std::max(length, waiting_[i].prompt.count);
+    Reserve(length + 1);
+    std::vector<int64_t> rows;
+    for (int64_t i = 0; i < count; ++i) {
+      const Packing::Text prompt = waiting_[i].prompt;
+      for (int64_t j = 0; j < length; ++j) {
+        rows.push_back(prompt.first + std::min(j, prompt.count - 1));
+      }
+    }
+    cache_.Fill(std::ssize(running_), prefilled_, Indices(rows).view({count, length}));
+    running_.insert(running_.end(), waiting_.begin(), waiting_.begin() + count);
+    waiting_.erase(waiting_.begin(), waiting_.begin() + count);
+    if (waiting_.empty()) prefilled_.clear();
+  }
+
+  void Decode() {
+    std::vector<int64_t> tokens;
+    std::vector<int64_t> positions;
+    for (const Sequence& sequence : running_) {
+      tokens.push_back(sequence.completion->tokens.back());
+      positions.push_back(sequence.position());
+    }
+    const auto [least, most] = std::ranges::minmax(positions);
+    const int64_t length = most + 1;
+    Reserve(length);
+    const at::Tensor last = Indices(positions).view({-1, 1, 1, 1});
+    std::optional<at::Tensor> mask;
+    if (least != most) mask = AttentionMask(at::arange(length, last.options()).le(last), options_);
+    const auto attend = [&](int64_t layer, const Heads& heads) {
+      return cache_.Attend(layer, heads, last, length, mask);
+    };
+    Sample(transformer_.Forward(tokens, positions, {}, attend, nullptr), running_);
+  }
+
+  // The last sequences move into the slots of those that have finished.
+  void Retire() {
+    std::vector<int64_t> from;
+    std::vector<int64_t> to;
+    int64_t length = 0;
+    for (int64_t slot = 0; slot < std::ssize(running_); ++slot) {
+      while (!running_.empty() && running_.back().finished()) running_.pop_back();
+      if (slot >= std::ssize(running_) || !running_[slot].finished()) continue;
+      running_[slot] = running_.back();
+      running_.pop_back();
+      from.push_back(std::ssize(running_));
+      to.push_back(slot);
+      length = std::max(length, running_[slot].position());
+    }
+    if (!from.empty()) cache_.Move(Indices(from), Indices(to), length);
+  }
+
+  const Transformer& transformer_;
+  const at::TensorOptions options_;
+  const Sampling& sampling_;
+  std::span<const Request> requests_;  // Those not yet prefilled,
+  int64_t unstarted_ = 0;              // and their completions.
+  int64_t longest_ = 0;
+  std::vector<Completion> completions_;
+
+  std::vector<at::Tensor> prefilled_;  // The latest prefill's keys and values,
+  std::deque<Sequence> waiting_;       // and its sequences that have no slot yet.
+  std::vector<Sequence> running_;      // By slot.
+  Cache cache_;
+};
+
+class LibTorchGenerator final : public Generator {
+ public:
+  LibTorchGenerator(Architecture architecture, ModelSpec model)
+      : architecture_(std::move(architecture)),
+        model_(std::move(model)),
+        options_(ComputeOptions(model_)),
+        base_layout_(architecture_.Parameters()),
+        layout_(TrainedLayout(architecture_, model_)) {
+    if (model_.lora_rank > 0) base_ = InitialSet(architecture_, model_, options_);
+  }
+
+  void SetThreads(int threads) override { threads_ = threads; }
+
+  absl::Status Load(const Arrays& weights) override {
+    return Guard(threads_, [&] {
+      Importer importer(weights);
+      SharedSet loaded = importer.Take(layout_, "", options_);
+      importer.CheckAllTaken();
+      weights_ = std::move(loaded);
+      return absl::OkStatus();
+    });
+  }
+
+  absl::StatusOr<std::vector<Completion>> Generate(std::span<const Request> requests,
+                                                   const Sampling& sampling,
+                                                   const std::atomic<bool>& cancelled) override {
+    if (weights_ == nullptr) return absl::FailedPreconditionError("the model has no weights yet");
+    if (sampling.max_sequences < 1) {
+      return absl::InvalidArgumentError("generation.max_sequences must be at least 1");
+    }
+    return Guard<absl::StatusOr<std::vector<Completion>>>(threads_, [&] {
+      const c10::InferenceMode inference;
+      std::vector<Source> sources = {{&layout_, weights_.get()}};
+      if (base_ != nullptr) sources.push_back({&base_layout_, base_.get()});
+      const Transformer transformer(architecture_, model_, sources);
+      return Generation(architecture_, transformer, options_, requests, sampling).Run(cancelled);
+    });
+  }
+
+ private:
+  const Architecture architecture_;
+  const ModelSpec model_;
+  const at::TensorOptions options_;
+  const Layout base_layout_;
+  const Layout layout_;
+  int threads_ = 0;
+  SharedSet base_;  // Only with LoRA.
+  SharedSet weights_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Generator>> MakeLibTorchGenerator(const Architecture& architecture,
+                                                                 const ModelSpec& model) {
+  return Guard<absl::StatusOr<std::unique_ptr<Generator>>>(
+      0, [&] { return std::make_unique<LibTorchGenerator>(architecture, model); });
+}
+
+}  // namespace troupe::language

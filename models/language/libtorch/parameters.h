@@ -1,0 +1,69 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/language/architecture.h"
+#include "models/language/model.h"
+
+// Sets of named tensors: where they come from, and how they become Arrays. Failures are thrown.
+namespace troupe::language {
+
+using Layout = std::vector<Parameter>;
+
+// A tensor for each parameter of a layout, in order. Arrays share its ownership.
+struct TensorSet {
+  std::vector<at::Tensor> tensors;
+  at::Tensor flat;  // What the tensors are views of. It is undefined if they are borrowed.
+  std::vector<std::shared_ptr<const void>> lenders;
+};
+using SharedSet = std::shared_ptr<TensorSet>;
+
+// The device and the type in which a model computes. It also readies LibTorch for the model.
+at::TensorOptions ComputeOptions(const ModelSpec& model);
+
+// What is trained and sent to generators: the adapters, or else the model's own parameters.
+Layout TrainedLayout(const Architecture& architecture, const ModelSpec& model);
+
+// Its values are undefined.
+SharedSet NewSet(const Layout& layout, at::TensorOptions options);
+// Fills each parameter as it says, with the same bits on any machine's threads.
+SharedSet DrawSet(const Layout& layout, const Architecture& architecture, const ModelSpec& model,
+                  at::TensorOptions options);
+// The model's own parameters before any training, from its folder or its seed.
+SharedSet InitialSet(const Architecture& architecture, const ModelSpec& model,
+                     at::TensorOptions options);
+// Returns `set` itself if it has the type already.
+SharedSet ConvertSet(const SharedSet& set, const Layout& layout, at::ScalarType type);
+
+// Whether the set may be written to.
+bool IsExclusive(const SharedSet& set);
+
+// Appends the set, with `prefix` before each name.
+void ExportSet(const SharedSet& set, const Layout& layout, std::string_view prefix, Arrays& arrays);
+
+// Makes sets from arrays. Whatever does not fit is DataLoss.
+class Importer {
+ public:
+  explicit Importer(const Arrays& arrays);
+
+  bool Has(const std::string& name) const { return left_.contains(name); }
+  // It borrows the arrays' memory if that is as `options` ask.
+  SharedSet Take(const Layout& layout, std::string_view prefix, at::TensorOptions options);
+  void CheckAllTaken() const;
+
+ private:
+  std::map<std::string, const Array*> left_;
+};
+
+// Copies from the host.
+at::Tensor IndexTensor(const std::vector<int64_t>& values, at::Device device);
+at::Tensor FloatTensor(const std::vector<float>& values, at::Device device);
+
+}  // namespace troupe::language
