@@ -6,3 +6,5 @@ function(language_driver name)
 endfunction()
 
 language_driver(guest_driver troupe_python)
+language_driver(model_driver troupe_language)
+add_dependencies(model_driver troupe_libtorch)
