@@ -39,7 +39,15 @@ RUN cmake --preset cuda -DTROUPE_BUILD_TESTS=OFF -DTROUPE_BUNDLE_LIBRARIES=OFF \
     --target dispatch_job troupe troupe_libtorch \
  && cmake --install build/cuda --prefix /opt/troupe
 
+# For language models. It stands apart from /opt/troupe, because Arrow needs another gRPC.
+FROM base AS python-environment
+COPY --from=micromamba /bin/micromamba /usr/local/bin/
+COPY tools/python/environment.yml /tmp/
+RUN micromamba create --yes --prefix /opt/troupe-python --file /tmp/environment.yml
+
 FROM base AS runtime
+COPY --from=python-environment /opt/troupe-python /opt/troupe-python
+ENV TROUPE_PYTHON=/opt/troupe-python/bin/python
 # Not an entrypoint that activates the environment: Pyxis skips entrypoints.
 ENV PATH=/opt/troupe/bin:$PATH
 # Enroot starts a login shell, in which Debian's profile sets PATH anew.

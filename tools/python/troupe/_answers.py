@@ -89,9 +89,10 @@ def _rational(text: str) -> Fraction | None:
 
 def canonical_math(text: str) -> Fraction | tuple[Fraction | str, ...]:
     """A value that is equal for the common spellings of one answer. It does no algebra."""
+    is_list = re.search(r"[0-9],\s", text)  # Unlike "1,200", "1, 200" is two numbers.
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    if (value := _rational(text)) is not None:
+    if not is_list and (value := _rational(text)) is not None:
         return value
     parts = [part for part in re.split(r"([,()\[\]])", text) if part]
     return tuple(part if (value := _rational(part)) is None else value for part in parts)

@@ -116,8 +116,7 @@ class Wording:
     def _word(self, prompt: str | Chat) -> tuple[str, bool]:
         system, suffix = self._data.system_prompt, self._data.prompt_suffix
         if isinstance(prompt, str):
-            marker = self._tokenizer.has_template and self._tokenizer.reply_marker
-            if marker and marker.strip() and marker in prompt:
+            if self._tokenizer.is_templated(prompt):
                 if system or suffix:
                     raise InputError(
                         "the prompt is in the chat template already, so data.system_prompt and "

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -101,24 +102,33 @@ def _snapshot(name: str, revision: str | None, with_weights: bool, cached: bool)
     return folder
 
 
+def _cached(name: str, revision: str | None, with_weights: bool) -> Path | None:
+    try:
+        folder = _snapshot(name, revision, with_weights, cached=True)
+    except (OSError, ValueError):
+        return None
+    return None if _lacks(folder, with_weights) else folder
+
+
 def find_model(name: str, revision: str | None, with_weights: bool) -> tuple[Path, str]:
     """The model's folder and commit, which is empty for a folder of the user's."""
     if os.path.isdir(name):
         return Path(name).absolute(), ""
     if name.startswith(("/", ".", "~")):
         raise InputError(f"model.name_or_path: there is no folder {name}")
-    from huggingface_hub import constants, errors
+    from huggingface_hub import constants, errors, utils
 
     what = f"the model {name}" + (f" at {revision}" if revision else "")
-    offline = constants.HF_HUB_OFFLINE
     with _alone(name):
-        if offline or re.fullmatch("[0-9a-f]{40}", revision or ""):
-            with contextlib.suppress(OSError, ValueError):
-                folder = _snapshot(name, revision, with_weights, cached=True)
-                if not _lacks(folder, with_weights):
-                    return folder, folder.name
-        if offline:
+        cached = _cached(name, revision, with_weights)
+        if cached and (constants.HF_HUB_OFFLINE or cached.name == revision):
+            return cached, cached.name
+        if constants.HF_HUB_OFFLINE:
             raise _explain(what, errors.OfflineModeIsEnabled())
+        if cached or not sys.stderr.isatty():
+            utils.disable_progress_bars()
+        if not cached and with_weights:
+            print(f"fetching {what}", file=sys.stderr)
         try:
             folder = _snapshot(name, revision, with_weights, cached=False)
         except Exception as error:

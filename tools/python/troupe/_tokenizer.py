@@ -1,5 +1,6 @@
 """A model's tokeniser, chat template and stop tokens."""
 
+import datetime
 import functools
 import json
 import os
@@ -13,6 +14,8 @@ Chat = list[dict[str, Any]]
 
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _TOKEN_KEYS = {"bos_token", "eos_token", "pad_token", "unk_token"}
+# Some templates hold the date, and prompts must be the same on every day of a run.
+_TODAY = datetime.date(2024, 7, 26)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
@@ -90,16 +93,27 @@ class Tokenizer:
 
     def render(self, chat: Chat, for_reply: bool = True) -> str:
         text: str = self.full.apply_chat_template(
-            chat, tokenize=False, add_generation_prompt=for_reply
+            chat, tokenize=False, add_generation_prompt=for_reply, strftime_now=_TODAY.strftime
         )
         return text
 
     @functools.cached_property
-    def reply_marker(self) -> str:
-        """What the template adds to open the assistant's turn; empty if that is not clear."""
+    def _frame(self) -> tuple[str, str]:
+        """The first token that the template writes after BOS, and what opens the reply."""
         chat = [{"role": "user", "content": "x"}]
         opened, closed = self.render(chat), self.render(chat, for_reply=False)
-        return opened.removeprefix(closed) if opened.startswith(closed) else ""
+        tokens = self._backend.encode(
+            opened.removeprefix(self._bos or ""), add_special_tokens=False
+        )
+        start = self.decode(tokens.ids[:1], keep_special=True)
+        return start, opened.removeprefix(closed) if opened.startswith(closed) else ""
+
+    def is_templated(self, text: str) -> bool:
+        if not self.has_template:
+            return False
+        start, reply = self._frame
+        starts = text.startswith((start, self._bos or start))
+        return starts and bool(reply.strip()) and reply in text
 
     def encode(self, texts: Sequence[str], templated: Sequence[bool]) -> list[list[int]]:
         """A text gets the tokeniser's special tokens, unless it has them already."""

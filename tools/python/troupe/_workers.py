@@ -173,8 +173,9 @@ class Pool:
 
     def run(self, tasks: Sequence[Task]) -> list[Any]:
         """Each task's result, or text that says what became of it."""
-        for slot in [slot for slot, worker in self._workers.items() if worker.death()]:
-            self._workers.pop(slot).stop()
+        for slot, worker in list(self._workers.items()):
+            if worker.places or worker.death():  # The first, after a call that failed.
+                self._workers.pop(slot).stop()
         batch = _Batch(tasks)
         while busy := self._hand_out(batch):
             self._beat()
