@@ -62,8 +62,9 @@ def ascii_model(guests, **tokenizer_config):
     [
         ("a.jsonl", "\ufeff" + jsonl(TWO_ROWS).replace("\n", "\r\n \r\n")),
         ("a.csv", 'prompt,answer\n007=,007\n12=,"1,2"'),
-        ("a.CSV", '\ufeff\r\nanswer, question,\r\n007,007=,\r\n,,\r\n"1,2",12=,\r\n\r\n'),
+        ("a.CSV", '\ufeff\r\nanswer,question ,\r\n007,007=,\r\n,,\r\n"1,2",12=,\r\n\r\n'),
         ("a.csv", "problem;solution\r007=;007\r12=;1,2\r"),
+        ("a.csv", 'Prompt, ANSWER\n007=, 007\n12=, "1,2"\n'),
         ("a.tsv", "prompt\tanswer\n007=\t007\n12=\t1,2\n"),
     ],
 )

@@ -38,6 +38,9 @@ def _cell(row: Any, column: str) -> Any:
 
 def _find_column(row: Row, key: str, candidates: Sequence[str], needed: bool) -> str | None:
     found = next((column for column in candidates if _cell(row, column) is not _ABSENT), None)
+    if found is None:
+        spellings = {str(column).lower(): column for column in row}
+        found = next((spellings[c.lower()] for c in candidates if c.lower() in spellings), None)
     if found is None and needed:
         raise InputError(
             f"there is no column {' or '.join(f'`{name}`' for name in candidates)}, only "
@@ -106,7 +109,7 @@ class Wording:
         answer = _cell(row, answer_column) if answer_column else None
         for column, value in ((prompt_column, prompt), (answer_column, answer)):
             if value is _ABSENT:
-                raise InputError(f"this row has no `{column}`, as the first has")
+                raise InputError(f"this row has no `{column}`, unlike the first")
         if self._needs_answer and (answer is None or str(answer).strip() == ""):
             raise InputError(f"`{answer_column}` is empty, so no completion could match it")
         if self._editor:

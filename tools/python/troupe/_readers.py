@@ -43,7 +43,9 @@ def _lines(path: Path) -> Iterator[str]:
                     f"{path}:{number}: a line may have {MAX_LINE_CHARACTERS} characters at most"
                 )
             if not is_unicode(line) or "\0" in line:
-                raise InputError(f"{path}:{number}: this is not UTF-8 text; save the file as UTF-8")
+                raise InputError(
+                    f"{path}:{number}: this is not UTF-8, or has a NUL; save it as UTF-8"
+                )
             yield line
 
 
@@ -64,14 +66,15 @@ def _read_jsonl(path: Path) -> Numbered:
         except (ValueError, RecursionError) as error:
             cause = error if not isinstance(error, json.JSONDecodeError) else error.msg
             raise InputError(
-                f"{path}:{number}: this is not JSON ({cause}); each line must be one whole object"
+                f"{path}:{number}: this is not JSON ({cause}); each line must be one whole object, "
+                "with no list around them"
             ) from None
         yield number, row
 
 
-def _csv_records(path: Path, delimiter: str) -> Numbered:
+def _csv_records(path: Path, delimiter: str, spaced: bool) -> Numbered:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
-    reader = csv.reader(_lines(path), delimiter=delimiter, strict=True)
+    reader = csv.reader(_lines(path), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     start = 1
     try:
         for cells in reader:
@@ -89,7 +92,8 @@ def _read_csv(path: Path) -> Numbered:
     # Spreadsheets use a semicolon where the comma is the decimal mark.
     first = next((line for line in _lines(path) if line.strip()), "")
     delimiter = max(",;\t", key=first.count)
-    records = _csv_records(path, delimiter)
+    # A space may be part of a prompt, unless the header has one after its separators too.
+    records = _csv_records(path, delimiter, spaced=f"{delimiter} " in first)
     number, header = next(records, (0, []))
     names = [name.strip() for name in header]
     while names and not names[-1]:
