@@ -71,5 +71,4 @@ int Run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace troupe
 
-// NOLINTNEXTLINE(bugprone-exception-escape): a bad request is the test's own fault.
 int main(int argc, char** argv) { return troupe::Run({argv + 1, argv + argc}); }

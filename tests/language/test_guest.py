@@ -82,6 +82,8 @@ def test_a_local_model_is_found_with_no_python(guests):
 def test_a_missing_library_says_what_to_install(guests):
     guest = guests.start(launcher="import sys; sys.modules['tokenizers'] = None")
     assert "pip install transformers datasets jinja2" in guest.refusal()
+    guest = guests.start(launcher="import tokenizers; tokenizers.__version__ = '1.0.0'")
+    assert "'tokenizers<1'" in guest.refusal()
 
 
 def test_a_plain_job_imports_no_large_library(guests):

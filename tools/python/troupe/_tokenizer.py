@@ -4,6 +4,8 @@ import datetime
 import functools
 import json
 import os
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ Chat = list[dict[str, Any]]
 
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _TOKEN_KEYS = {"bos_token", "eos_token", "pad_token", "unk_token"}
-# Some templates hold the date, and prompts must be the same on every day of a run.
+_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TODAY = datetime.date(2024, 7, 26)
 
 
@@ -23,6 +25,16 @@ def _read_settings(path: Path) -> dict[str, Any]:
         return {}
     with blame(f"cannot read {path}"):
         return dict(json.loads(path.read_bytes()))
+
+
+def _check_library() -> None:
+    import tokenizers
+
+    if not tokenizers.__version__.startswith("0."):
+        raise InputError(
+            f"tokenizers {tokenizers.__version__} has another interface than Troupe uses; run "
+            f"`{sys.executable} -m pip install transformers 'tokenizers<1'`"
+        )
 
 
 def _load_plain(folder: Path) -> Any:
@@ -36,9 +48,9 @@ def _load_plain(folder: Path) -> Any:
         or not (folder / "tokenizer.json").exists()
     ):
         return None
-    import tokenizers
+    from tokenizers import Tokenizer
 
-    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
     special = [each.content for each in backend.get_added_tokens_decoder().values() if each.special]
     return backend if all(token in special for token in settings.values()) else None
 
@@ -50,6 +62,7 @@ class Tokenizer:
         if not self._model:
             raise InputError(f"{folder} has no config.json, so it is not a model's folder")
         with blame(f"cannot load the tokeniser in {folder}"):
+            _check_library()
             self._backend = _load_plain(folder)
             if self._backend is not None:
                 settings = _read_settings(folder / "tokenizer_config.json")
@@ -91,9 +104,16 @@ class Tokenizer:
             found += named if isinstance(named, list) else [named]
         return sorted({token for token in found if isinstance(token, int) and token >= 0})
 
+    @functools.cached_property
+    def _template(self) -> str:
+        """With one date for good, since prompts must be the same on every day of a run."""
+        return _DATE_CALL.sub(
+            lambda call: json.dumps(_TODAY.strftime(call[2])), self.full.get_chat_template()
+        )
+
     def render(self, chat: Chat, for_reply: bool = True) -> str:
         text: str = self.full.apply_chat_template(
-            chat, tokenize=False, add_generation_prompt=for_reply, strftime_now=_TODAY.strftime
+            chat, chat_template=self._template, tokenize=False, add_generation_prompt=for_reply
         )
         return text
 
