@@ -5,10 +5,11 @@ configure_file(job/default_config.h.in ${PROJECT_BINARY_DIR}/generated/tools/job
 
 troupe_library(job
                SOURCES job/checks.cc job/console.cc job/display.cc job/interrupts.cc job/job.cc
-                       job/launcher.cc job/local.cc job/placement.cc job/plan.cc job/run_folder.cc
-                       job/stand_ins.cc job/supervisor.cc
-               DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_models
-                    troupe_python troupe_store)
+                       job/launcher.cc job/local.cc job/origin.cc job/paths.cc job/placement.cc
+                       job/plan.cc job/prepare.cc job/run_folder.cc job/stand_ins.cc
+                       job/supervisor.cc
+               DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_language_files
+                    troupe_models troupe_python troupe_store)
 troupe_library(slurm
                SOURCES slurm/allocation.cc slurm/client.cc slurm/container.cc slurm/extra.cc
                        slurm/options.cc slurm/record.cc slurm/resume.cc slurm/script.cc
@@ -20,9 +21,12 @@ troupe_library(dispatch_main
                SOURCES dispatch/flags.cc dispatch/main.cc dispatch/run_in_turn.cc dispatch/runs.cc
                        dispatch/submit.cc
                DEPS troupe_gpu troupe_slurm CLI11::CLI11)
-troupe_library(troupe_main SOURCES troupe/logs.cc troupe/main.cc troupe/roles.cc troupe/steer.cc
-               DEPS troupe_controller troupe_learner troupe_rollout troupe_slurm CLI11::CLI11
-                    absl::failure_signal_handler absl::log_initialize)
+troupe_library(troupe_main
+               SOURCES troupe/download.cc troupe/logs.cc troupe/main.cc
+                       troupe/roles.cc troupe/steer.cc
+               DEPS troupe_controller troupe_language troupe_learner
+                    troupe_rollout troupe_slurm
+                    CLI11::CLI11 absl::failure_signal_handler absl::log_initialize)
 
 add_executable(dispatch_job $<TARGET_OBJECTS:troupe_dispatch_main>)
 target_link_libraries(dispatch_job PRIVATE troupe_dispatch_main)

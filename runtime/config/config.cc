@@ -70,7 +70,7 @@ class Loader {
   }
 
   void ApplyOverride(const Override& change) {
-    const Place place = {next_override_++, Printable(change.origin, 120)};
+    const Place place = {next_override_++, Printable(change.origin, 2 * kMaxNameLength)};
     if (change.key.starts_with(kTaskPrefix)) {
       const std::string path = change.key.substr(kTaskPrefix.size());
       SetInTask(place, path, OverrideTaskKey(path, change.value, loaded_.config));
@@ -296,6 +296,12 @@ absl::StatusOr<LoadedConfig> LoadConfig(std::string_view source_name, std::strin
   loader.ApplyFile(root);
   for (const Override& change : overrides) loader.ApplyOverride(change);
   return std::move(loader).Finish();
+}
+
+std::string CannotSplitModel(std::span<const std::string> keys) {
+  return absl::StrCat(
+      "Troupe cannot yet split a model over devices; if it fits on one, run it with --set ",
+      absl::StrJoin(keys, "=1 --set "), "=1");
 }
 
 absl::StatusOr<std::string> ReadConfigFile(const std::string& path) {

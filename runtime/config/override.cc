@@ -35,11 +35,11 @@ std::optional<Value> AsToml(std::string_view text) {
   return std::move(root->items.front());
 }
 
-Value AsScalar(const Key& key, std::string_view text) {
+Value AsScalar(bool is_string, std::string_view text) {
   Value value;
   value.kind = Kind::kString;
   value.text = text;
-  if (key.field->cpp_type() == Field::CPPTYPE_STRING && !IsQuoted(text)) return value;
+  if (is_string && !IsQuoted(text)) return value;
   if (std::optional<Value> toml = AsToml(text)) return *std::move(toml);
   if (absl::EqualsIgnoreCase(text, "true") || absl::EqualsIgnoreCase(text, "false")) {
     value.kind = Kind::kBool;
@@ -52,7 +52,7 @@ Value AsScalar(const Key& key, std::string_view text) {
   return value;
 }
 
-Value AsList(const Key& key, std::string_view text) {
+Value AsList(bool of_strings, std::string_view text) {
   if (std::optional<Value> toml = AsToml(text); toml && toml->kind == Kind::kList) {
     return *std::move(toml);
   }
@@ -64,14 +64,12 @@ Value AsList(const Key& key, std::string_view text) {
   list.kind = Kind::kList;
   if (text.empty()) return list;
   for (const std::string_view item : absl::StrSplit(absl::StripSuffix(text, ","), ',')) {
-    list.items.push_back(AsScalar(key, absl::StripAsciiWhitespace(item)));
+    list.items.push_back(AsScalar(of_strings, absl::StripAsciiWhitespace(item)));
   }
   return list;
 }
 
-}  // namespace
-
-absl::StatusOr<Value> ReadOverride(const Key& key, std::string_view text) {
+absl::StatusOr<Value> Read(bool is_list, bool is_string, std::string_view text) {
   text = absl::StripAsciiWhitespace(text);
   if (text.empty()) return absl::InvalidArgumentError("the value is empty; give one after the =");
   if (text.size() > kMaxFileBytes) {
@@ -83,12 +81,26 @@ absl::StatusOr<Value> ReadOverride(const Key& key, std::string_view text) {
         "the value has a line break or a control character; give one key to each --set");
   }
   if (!IsUtf8(text)) return absl::InvalidArgumentError("the value is not UTF-8; retype it");
-  if (key.field->is_repeated()) return AsList(key, text);
+  if (is_list) return AsList(is_string, text);
   if (IsQuoted(text) && !AsToml(text)) {
     return absl::InvalidArgumentError(
         "the value is not one quoted string; close the quotes, or leave them out");
   }
-  return AsScalar(key, text);
+  return AsScalar(is_string, text);
+}
+
+}  // namespace
+
+absl::StatusOr<Value> ReadOverride(const Key& key, std::string_view text) {
+  return Read(key.field->is_repeated(), key.field->cpp_type() == Field::CPPTYPE_STRING, text);
+}
+
+absl::StatusOr<Value> ReadUntypedOverride(std::string_view text) {
+  absl::StatusOr<Value> value = Read(text.starts_with('['), /*is_string=*/false, text);
+  if (!value.ok() || !text.starts_with('{')) return value;
+  absl::StatusOr<Value> root = ReadToml("", absl::StrCat("value = ", text));
+  if (root.ok()) return std::move(root->items.front());
+  return absl::InvalidArgumentError("the value is not a TOML table; write it like {gsm8k = 1.0}");
 }
 
 }  // namespace config_internal

@@ -12,4 +12,7 @@ namespace troupe::config_internal {
 // Text that is no value of the key's type comes back as a string, for Assign to refuse.
 absl::StatusOr<Value> ReadOverride(const Key& key, std::string_view text);
 
+// The same for a key whose type is not known. Text that is no other value is a string.
+absl::StatusOr<Value> ReadUntypedOverride(std::string_view text);
+
 }  // namespace troupe::config_internal

@@ -60,7 +60,7 @@ def test_a_cosmos_rl_file_is_planned_by_its_rules_but_not_started(bench):
     wider = places(bench, *flags, "--set", "policy.parallelism.cp_size=2")
     assert wider[0] == ([0, 1], list(range(8)))
     result = bench.call("dispatch_job", *flags)
-    assert (result.returncode, "language models" in result.stderr) == (2, True)
+    assert (result.returncode, "--set rollout.parallelism.pp_size=1" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

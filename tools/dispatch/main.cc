@@ -69,6 +69,8 @@ absl::Status Dispatch(const Flags& flags) {
     TROUPE_ASSIGN_OR_RETURN(local, PlaceLocally(requests[0].job.source, CountGpus()));
   }
   if (flags.dry_run) return DryRun(flags, requests, local);
+  // With a container, the job's Python is in the image, so the job is prepared there.
+  if (local || !flags.slurm.container) TROUPE_RETURN_IF_ERROR(PrepareRequests(requests));
   return flags.target == Target::kSlurm ? SubmitToSlurm(flags, requests)
                                         : RunInTurn(flags, requests, local);
 }

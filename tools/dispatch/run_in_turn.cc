@@ -92,8 +92,9 @@ absl::Status Report(const Flags& flags, const fs::path& run,
   const RunSummary& summary = **outcome;
   Json result = {{"run", run.string()}};
   result.update(Json::parse(ToJson(summary)));
-  std::cout << (flags.json ? DumpJson(result) + "\n"
-                           : DescribeSummary(summary, run, slurm::ResumeCommand(run)))
+  std::cout << (flags.json
+                    ? DumpJson(result) + "\n"
+                    : DescribeSummary(summary, KindOfRun(run), run, slurm::ResumeCommand(run)))
             << std::flush;
   if (summary.status == "failed") return absl::AbortedError(summary.error);
   // What follows in a user's script must not take the training for done.

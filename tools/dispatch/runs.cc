@@ -8,6 +8,7 @@
 #include "runtime/config/budget.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/display.h"
+#include "tools/job/prepare.h"
 #include "tools/job/run_folder.h"
 #include "tools/slurm/record.h"
 #include "tools/slurm/resume.h"
@@ -42,6 +43,20 @@ bool ResumesInPlace(const Flags& flags, const Job& job) {
          (!flags.job_name || NameOf(run) == flags.job_name);
 }
 
+// Of those with this name that have a checkpoint. Their names sort by time.
+std::optional<std::string> NewestSavedRun(const fs::path& root, const std::string& name) {
+  std::optional<std::string> newest;
+  std::error_code error;
+  for (fs::directory_iterator entry(root, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (NameOf(entry->path()) != name || entry->path().string() < newest) continue;
+    // A folder that cannot be read is not passed over, but reported by the resume.
+    const auto saved = ListCheckpoints(*OpenFolderStore(entry->path()));
+    if (!saved.ok() || !saved->empty()) newest = entry->path();
+  }
+  return newest;
+}
+
 // A run keeps its name, and its seed's, in a scheduler's lists.
 void GoOnIn(const fs::path& run, Request& request) {
   request.in_place = run;
@@ -68,7 +83,16 @@ absl::Status Occupied(const fs::path& run, std::string_view by) {
       by, " in ", run.string(), "; wait for it, or use troupe cancel ", ShellQuote(run)));
 }
 
-absl::StatusOr<OpenRun> Prepare(Request& request, const fs::path& run) {
+std::string DescribeWork(const Config& config) {
+  const std::string samples = WithCommas(FinalVersion(config) * BatchSize(config));
+  if (!TrainsLanguageModel(config))
+    return absl::StrCat(config.env().id(), " for ", samples, " steps");
+  if (!IsPrepared(config)) return config.model().name_or_path();
+  return absl::StrCat(config.model().name_or_path(), " for ", samples, " completions of ",
+                      WithCommas(config.data().train_prompts()), " prompts");
+}
+
+absl::StatusOr<OpenRun> SetUp(Request& request, const fs::path& run) {
   TROUPE_ASSIGN_OR_RETURN(FileLock lock, LockRun(run));
   TROUPE_ASSIGN_OR_RETURN(const auto standing, slurm::FindStanding(run));
   if (standing && standing->holds_run()) return Occupied(run, standing->Describe());
@@ -89,7 +113,6 @@ absl::StatusOr<OpenRun> Prepare(Request& request, const fs::path& run) {
 absl::StatusOr<std::vector<Request>> ReadRequests(const Flags& flags) {
   Request request;
   TROUPE_ASSIGN_OR_RETURN(request.name, JobName(flags));
-  request.root = flags.output_root.value_or("outputs");
   std::optional<fs::path> repo_root;
   if (flags.repo_root) {
     TROUPE_ASSIGN_OR_RETURN(repo_root, FindRepoRoot(*flags.repo_root));
@@ -100,6 +123,19 @@ absl::StatusOr<std::vector<Request>> ReadRequests(const Flags& flags) {
     TROUPE_ASSIGN_OR_RETURN(job.launcher, FindLauncher(flags.launcher, repo_root));
   }
   TROUPE_ASSIGN_OR_RETURN(request.job, DraftJob(job));
+  const std::string& asked_root = request.job.output_root;
+  request.root = flags.output_root.value_or(asked_root.empty() ? "outputs" : asked_root);
+  if (request.job.resumes_newest && !job.resume) {
+    job.resume = NewestSavedRun(request.root, request.name);
+    if (job.resume) {
+      TROUPE_ASSIGN_OR_RETURN(request.job, DraftJob(job));
+    }
+  }
+  if (request.job.origin && !flags.seeds.empty()) {
+    return absl::InvalidArgumentError(
+        "--seeds starts new runs, but the file resumes one; add --set train.resume=false");
+  }
+  for (const std::string& notice : request.job.notices) std::cerr << "note: " << notice << "\n";
   if (ResumesInPlace(flags, request.job)) {
     GoOnIn(*request.job.origin->run, request);
   } else if (const std::optional<Launcher>& kept = request.job.launcher;
@@ -115,6 +151,19 @@ absl::StatusOr<std::vector<Request>> ReadRequests(const Flags& flags) {
     requests.push_back(request);
   }
   return requests;
+}
+
+absl::Status PrepareRequests(std::span<Request> requests) {
+  Job& first = requests[0].job;
+  TROUPE_RETURN_IF_ERROR(Prepare(first));
+  const DataConfig& data = first.config.data();
+  const bool follows_seed = first.launcher || (data.validation_size() > 0 && !data.has_seed());
+  for (Request& request : requests.subspan(1)) {
+    request.job = first;
+    request.job.config.set_seed(*request.seed);
+    if (follows_seed) TROUPE_RETURN_IF_ERROR(Prepare(request.job));
+  }
+  return absl::OkStatus();
 }
 
 fs::path LikelyFolder(const Request& request) {
@@ -135,10 +184,10 @@ absl::StatusOr<FileLock> LockRun(const fs::path& run) {
 }
 
 absl::StatusOr<OpenRun> Open(Request& request) {
-  if (request.in_place) return Prepare(request, *request.in_place);
+  if (request.in_place) return SetUp(request, *request.in_place);
   TROUPE_ASSIGN_OR_RETURN(const fs::path run,
                           NewRunFolder(request.root, request.name, request.seed));
-  absl::StatusOr<OpenRun> opened = Prepare(request, run);
+  absl::StatusOr<OpenRun> opened = SetUp(request, run);
   if (std::error_code ignored; !opened.ok()) fs::remove_all(run, ignored);
   return opened;
 }
@@ -148,9 +197,8 @@ void Announce(const Job& job, std::string_view devices, const fs::path& run) {
     std::cerr << "warning: " << linked.message() << "\n";
   }
   const Config& config = job.config;
-  std::cerr << absl::AsciiStrToUpper(config.algorithm().name()) << " on " << config.env().id()
-            << " for " << WithCommas(FinalVersion(config) * BatchSize(config)) << " steps, with "
-            << config.policy().parallelism().n_init_replicas() << " policy and "
+  std::cerr << absl::AsciiStrToUpper(config.algorithm().name()) << " on " << DescribeWork(config)
+            << ", with " << config.policy().parallelism().n_init_replicas() << " policy and "
             << config.rollout().parallelism().n_init_replicas() << " rollout replicas " << devices
             << "\nRun: " << run.string() << "\n";
   if (!job.origin) return;
@@ -162,8 +210,10 @@ void Announce(const Job& job, std::string_view devices, const fs::path& run) {
               << " is reached, so the job only evaluates; to train on, raise it with --set\n";
   };
   note("train.total_iterations", config.train().total_iterations(), job.origin->iteration());
-  note("train.total_env_steps", config.train().total_env_steps(),
-       job.origin->checkpoint.manifest.env_steps);
+  note("train.total_env_steps", config.train().total_env_steps(), job.origin->manifest.env_steps);
+  if (!TrainsLanguageModel(config)) return;
+  note("data.epochs", config.data().epochs(),
+       job.origin->iteration() * SourceCount(config) / config.data().train_prompts());
 }
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,9 @@ struct Request {
 
 // Writes nothing, and leaves each job's objection to the caller.
 absl::StatusOr<std::vector<Request>> ReadRequests(const Flags& flags);
+
+// Prepares each request's job, in as few passes over the data as their seeds allow.
+absl::Status PrepareRequests(std::span<Request> requests);
 
 // The folder that a request would get if it were made now.
 std::filesystem::path LikelyFolder(const Request& request);

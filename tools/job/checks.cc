@@ -1,5 +1,9 @@
 #include "tools/job/checks.h"
 
+#include <algorithm>
+#include <filesystem>
+
+#include "models/language/architecture.h"
 #include "models/mlp.h"
 #include "models/network/backend.h"
 #include "rollout/envs/environments.h"
@@ -10,6 +14,9 @@
 
 namespace troupe {
 namespace {
+
+// config.proto states the same bound on model.max_length.
+constexpr int64_t kMaxLength = 1 << 24;
 
 int64_t BatchBytes(const Config& config, const wire::Spaces& spaces) {
   return config.env().num_envs() * FragmentBytesPerEnv(spaces, config.algorithm().steps_per_env());
@@ -34,14 +41,15 @@ int64_t ReplicaBytes(const Config& config, const wire::Spaces& spaces) {
          floats * int64_t{sizeof(float)};
 }
 
-absl::Status CheckSizes(const LoadedConfig& loaded, const wire::Spaces& spaces) {
+// `keys` are two of those that make a batch large.
+absl::Status CheckBatchBytes(const LoadedConfig& loaded, int64_t batch_bytes,
+                             std::pair<std::string_view, std::string_view> keys) {
   const Config& config = loaded.config;
   const int64_t versions = config.train().max_lag() + 1;
-  const int64_t batch_bytes = BatchBytes(config, spaces);
   if (batch_bytes > kMaxDataMessageBytes) {
-    return loaded.Error("env.num_envs", absl::StrCat("a batch takes up to ", batch_bytes,
-                                                     " bytes, and the limit is 1 GiB; lower it or "
-                                                     "algorithm.steps_per_env"));
+    return loaded.Error(keys.first,
+                        absl::StrCat("a batch takes up to ", batch_bytes,
+                                     " bytes, and the limit is 1 GiB; lower it or ", keys.second));
   }
   if (versions * batch_bytes > config.train().max_queue_bytes()) {
     const bool set = loaded.origins.contains("train.max_queue_bytes");
@@ -49,10 +57,17 @@ absl::Status CheckSizes(const LoadedConfig& loaded, const wire::Spaces& spaces) 
         set ? "train.max_queue_bytes" : "train.max_lag",
         absl::StrCat("train.max_lag + 1 = ", versions, " batches take up to ",
                      versions * batch_bytes, " bytes, but train.max_queue_bytes is ",
-                     config.train().max_queue_bytes(),
-                     "; raise it, or lower train.max_lag, env.num_envs or "
-                     "algorithm.steps_per_env"));
+                     config.train().max_queue_bytes(), "; raise it, or lower train.max_lag, ",
+                     keys.first, " or ", keys.second));
   }
+  return absl::OkStatus();
+}
+
+absl::Status CheckSizes(const LoadedConfig& loaded, const wire::Spaces& spaces) {
+  const Config& config = loaded.config;
+  const int64_t versions = config.train().max_lag() + 1;
+  TROUPE_RETURN_IF_ERROR(CheckBatchBytes(loaded, BatchBytes(config, spaces),
+                                         {"env.num_envs", "algorithm.steps_per_env"}));
   if (versions * ActorOf(config, spaces).ParameterCount() * int64_t{sizeof(float)} >
       kMaxDataMessageBytes) {
     return loaded.Error("model.hidden_sizes",
@@ -81,30 +96,106 @@ absl::Status CheckNetworks(const LoadedConfig& loaded) {
 
 absl::Status FindObjection(const LoadedConfig& loaded) {
   const Config& config = loaded.config;
+  std::vector<std::string> split;
   for (const auto& [name, role] :
        {std::pair("policy", &config.policy()), std::pair("rollout", &config.rollout())}) {
     for (const auto& [key, size] :
          {std::pair("tp_size", role->parallelism().tp_size()),
           std::pair("dp_shard_size", role->parallelism().dp_shard_size())}) {
       if (size == 1) continue;
+      split.push_back(absl::StrCat(name, ".parallelism.", key));
+      if (TrainsLanguageModel(config)) continue;
       return loaded.Error(
-          absl::StrCat(name, ".parallelism.", key),
+          split.back(),
           absl::StrCat("an MLP cannot be split over ", size, " ranks; set it to 1, and raise ",
                        name, ".parallelism.n_init_replicas for more processes"));
     }
+  }
+  return split.empty() ? absl::OkStatus() : loaded.Error(split[0], CannotSplitModel(split));
+}
+
+// A token and its log-probability take four bytes each. Prompts count only as far as they are
+// limited, since the model's own limit says nothing of them.
+int64_t TextBatchBytes(const Config& config) {
+  int64_t tokens = config.generation().max_new_tokens();
+  if (config.model().max_length() > 0) tokens = std::min(tokens, config.model().max_length());
+  return BatchSize(config) * (8 * tokens + 16) +
+         SourceCount(config) * (4 * config.data().max_prompt_tokens() + 16);
+}
+
+// A generous bound. In doubles, since no limit keeps a model's sizes from overflowing.
+int64_t LanguageReplicaBytes(const Config& config, const language::Architecture& model) {
+  constexpr double kProgramBytes = 1 << 30;  // LibTorch, and Python with its tokeniser.
+  constexpr double kUsualPromptTokens = 1024;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double parameters = real(model.ParameterCount());
+  const double weights = parameters * (config.model().precision() == "bfloat16" ? 2 : 4);
+  const bool whole = config.model().lora().rank() == 0;
+  const double sent = whole ? weights : weights / 16;
+  const double versions = real(config.train().max_lag() + 2);
+  const double sequence = std::min(real(config.model().max_length()),
+                                   kUsualPromptTokens + real(config.generation().max_new_tokens()));
+  const double layers = real(model.layers);
+  const double layer_floats = 12 * real(model.hidden) + 4 * real(model.intermediate);
+  const double token_floats = config.model().activation_checkpointing()
+                                  ? 2 * layer_floats + layers * real(model.hidden)
+                                  : layers * layer_floats;
+  // Master weights, gradient and moments, and as much again while a checkpoint is written.
+  const double learner =
+      weights * (config.algorithm().kl_weight() > 0 ? 2 : 1) +
+      (whole ? 32 * parameters : 8 * sent) +
+      4 * token_floats * std::max(sequence, real(config.train().micro_batch_tokens()));
+  const double sequences = real(std::min(config.generation().max_sequences(), BatchSize(config)));
+  const double rollout = 2 * weights + 8 * layers * real(model.key_value_heads) *
+                                           real(model.head_size) * sequence * sequences;
+  return static_cast<int64_t>(
+      std::min(kProgramBytes + versions * sent + std::max(learner, rollout), 0x1p50));
+}
+
+absl::Status CheckLanguageJob(Job& job) {
+  TROUPE_RETURN_IF_ERROR(
+      CheckBatchBytes(job.source, TextBatchBytes(job.config),
+                      {"algorithm.prompts_per_batch", "generation.max_new_tokens"}));
+  job.objection = FindObjection(job.source);
+  // A folder can be judged with no Python and no download.
+  const std::string folder = job.config.model().name_or_path();
+  if (std::error_code ignored;
+      folder.starts_with('/') && std::filesystem::exists(folder + "/config.json", ignored)) {
+    job.objection.Update(FitToModel(folder, job));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status CheckJob(const LoadedConfig& loaded, Job& job) {
+absl::Status CheckJob(Job& job) {
+  const LoadedConfig& loaded = job.source;
+  if (TrainsLanguageModel(job.config)) return CheckLanguageJob(job);
   TROUPE_ASSIGN_OR_RETURN(const EnvironmentKind kind, EnvironmentOf(loaded));
   TROUPE_RETURN_IF_ERROR(CheckNetworks(loaded));
   TROUPE_RETURN_IF_ERROR(CheckSizes(loaded, kind.spaces));
-  job.config = loaded.config;
   job.replica_bytes = ReplicaBytes(job.config, kind.spaces);
   job.objection = FindObjection(loaded);
+  return absl::OkStatus();
+}
+
+absl::Status FitToModel(const std::string& folder, Job& job) {
+  const absl::StatusOr<language::Architecture> model = language::ReadArchitecture(folder);
+  if (!model.ok()) return job.source.Error("model.name_or_path", model.status().message());
+  const int64_t asked = job.config.model().max_length();
+  if (asked > model->max_positions) {
+    return job.source.Error("model.max_length",
+                            absl::StrCat(asked, " is over the model's own limit of ",
+                                         model->max_positions, " tokens; lower it"));
+  }
+  const int64_t length = asked > 0 ? asked : std::min(model->max_positions, kMaxLength);
+  if (job.config.data().max_prompt_tokens() >= length) {
+    return job.source.Error("data.max_prompt_tokens",
+                            absl::StrCat("it leaves none of the model's ", length,
+                                         " tokens for a completion; lower it"));
+  }
+  job.config.mutable_model()->set_max_length(length);
+  job.replica_bytes = LanguageReplicaBytes(job.config, *model);
   return absl::OkStatus();
 }
 

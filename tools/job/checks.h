@@ -5,8 +5,12 @@
 
 namespace troupe {
 
-// Checks what the config's own rules cannot know, and fills in the job's config, size and
+// Checks what the rules of the job's source cannot know, and fills in its size and
 // objection.
-absl::Status CheckJob(const LoadedConfig& loaded, Job& job);
+absl::Status CheckJob(Job& job);
+
+// Checks the job against the language model in `folder`, which need have no weights, and fills in
+// its size and model.max_length.
+absl::Status FitToModel(const std::string& folder, Job& job);
 
 }  // namespace troupe

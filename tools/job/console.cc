@@ -30,7 +30,8 @@ std::string_view FitToTerminal(std::string_view line) {
 
 }  // namespace
 
-Console::Console() : terminal_(CanRedraw()), next_line_(SteadyNow() + pause_) {}
+Console::Console(JobKind kind)
+    : kind_(kind), terminal_(CanRedraw()), next_line_(SteadyNow() + pause_) {}
 
 void Console::Say(std::string_view text) {
   std::cerr << absl::StrCat(terminal_ ? kEraseLine : "", text, "\n");
@@ -47,7 +48,7 @@ void Console::Show(const RunStatus& status) {
   }
   notices_seen_ = status.notice_count;
 
-  line_ = ProgressLine(status);
+  line_ = ProgressLine(status, kind_);
   if (line_ == printed_) return;
   if (terminal_) {
     std::cerr << absl::StrCat(kEraseLine, FitToTerminal(line_));

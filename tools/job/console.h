@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/time/time.h"
+#include "proto/options.pb.h"
 #include "runtime/store/run_status.h"
 
 namespace troupe {
@@ -13,7 +14,7 @@ namespace troupe {
 // elsewhere.
 class Console {
  public:
-  Console();
+  explicit Console(JobKind kind);
 
   void Say(std::string_view text);
   void Show(const RunStatus& status);
@@ -22,6 +23,7 @@ class Console {
   void Finish();
 
  private:
+  const JobKind kind_;
   const bool terminal_;
   std::string line_;
   std::string printed_;

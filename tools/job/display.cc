@@ -9,6 +9,11 @@
 #include "absl/strings/str_replace.h"
 
 namespace troupe {
+namespace {
+
+std::string_view Samples(JobKind kind) { return kind == LANGUAGE ? "completions" : "steps"; }
+
+}  // namespace
 
 std::string WithCommas(int64_t number) {
   std::string digits = absl::StrCat(number);
@@ -16,12 +21,15 @@ std::string WithCommas(int64_t number) {
   return digits;
 }
 
-std::string ProgressLine(const RunStatus& status) {
+std::string ProgressLine(const RunStatus& status, JobKind kind) {
   const double done = static_cast<double>(status.env_steps) /
                       static_cast<double>(std::max<int64_t>(status.total_env_steps, 1));
-  std::string line = absl::StrFormat("%3d%%  %s steps", static_cast<int>(100 * done),
-                                     WithCommas(status.env_steps));
-  if (status.mean_return) absl::StrAppendFormat(&line, "  return %.1f", *status.mean_return);
+  std::string line = absl::StrFormat("%3d%%  %s %s", static_cast<int>(100 * done),
+                                     WithCommas(status.env_steps), Samples(kind));
+  if (status.mean_return) {
+    line += kind == LANGUAGE ? absl::StrFormat("  reward %.3f", *status.mean_return)
+                             : absl::StrFormat("  return %.1f", *status.mean_return);
+  }
   if (!status.waiting_for.empty()) {
     const auto named =
         std::span(status.waiting_for).first(std::min<size_t>(status.waiting_for.size(), 3));
@@ -30,6 +38,8 @@ std::string ProgressLine(const RunStatus& status) {
                     status.waiting_reason, ")");
   } else if (status.state == "evaluating" || status.state == "stopping") {
     absl::StrAppend(&line, "  ", status.state);
+  } else if (status.steps_per_second > 0 && kind == LANGUAGE) {
+    absl::StrAppendFormat(&line, "  %.1f completions/s", status.steps_per_second);
   } else if (status.steps_per_second > 0) {
     absl::StrAppend(&line, "  ", WithCommas(static_cast<int64_t>(status.steps_per_second)),
                     " steps/s");
@@ -37,12 +47,16 @@ std::string ProgressLine(const RunStatus& status) {
   return line;
 }
 
-std::string DescribeSummary(const RunSummary& summary, const std::string& run,
+std::string DescribeSummary(const RunSummary& summary, JobKind kind, const std::string& run,
                             const std::string& resume_command) {
   std::string text =
-      absl::StrFormat("The job %s at %s steps, after %.1f s of training.\n", summary.status,
-                      WithCommas(summary.env_steps), summary.train_seconds);
-  if (summary.eval) {
+      absl::StrFormat("The job %s at %s %s, after %.1f s of training.\n", summary.status,
+                      WithCommas(summary.env_steps), Samples(kind), summary.train_seconds);
+  if (summary.eval && kind == LANGUAGE) {
+    absl::StrAppendFormat(
+        &text, "Mean reward: %.3f (standard deviation %.3f, %s held-out prompts)\n",
+        summary.eval->mean_return, summary.eval->std_return, WithCommas(summary.eval->episodes));
+  } else if (summary.eval) {
     absl::StrAppendFormat(&text, "Mean return: %.1f (standard deviation %.1f, %s episodes)\n",
                           summary.eval->mean_return, summary.eval->std_return,
                           WithCommas(summary.eval->episodes));

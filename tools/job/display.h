@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "proto/options.pb.h"
 #include "runtime/store/run_status.h"
 
 // How a run is put into words.
@@ -11,10 +12,10 @@ namespace troupe {
 // 1234567 as "1,234,567".
 std::string WithCommas(int64_t number);
 
-std::string ProgressLine(const RunStatus& status);
+std::string ProgressLine(const RunStatus& status, JobKind kind);
 
 // Several lines, each ending in a newline.
-std::string DescribeSummary(const RunSummary& summary, const std::string& run,
+std::string DescribeSummary(const RunSummary& summary, JobKind kind, const std::string& run,
                             const std::string& resume_command);
 
 // The word as a shell must be given it.

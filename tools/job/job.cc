@@ -6,10 +6,10 @@
 #include "runtime/config/text.h"
 #include "runtime/process/child.h"
 #include "runtime/store/run_files.h"
-#include "runtime/store/run_status.h"
 #include "tools/job/checks.h"
 #include "tools/job/default_config.h"
-#include "tools/job/run_folder.h"
+#include "tools/job/paths.h"
+#include "tools/job/prepare.h"
 
 namespace troupe {
 namespace {
@@ -30,41 +30,6 @@ absl::StatusOr<std::vector<Override>> OverridesOf(const JobFlags& flags) {
   return overrides;
 }
 
-absl::StatusOr<Origin> FindOrigin(const std::string& named) {
-  std::error_code error;
-  const fs::path path = fs::canonical(named, error);
-  if (error) return absl::InvalidArgumentError("--resume " + named + ": " + error.message());
-  const std::unique_ptr<Store> store = OpenFolderStore(path);
-  Origin origin;
-  if (store->Exists(kManifestName)) {
-    TROUPE_ASSIGN_OR_RETURN(origin.checkpoint, ReadCheckpoint(*store, ""));
-    if (const fs::path run = path.parent_path().parent_path(); IsRun(run)) origin.run = run;
-    return origin;
-  }
-  if (!IsRun(path)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--resume ", named, ": it has neither ", run_files::kConfig, " nor ",
-                     kManifestName, "; name a run's folder or one of its checkpoints"));
-  }
-  TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest, ReadNewestCheckpoint(*store));
-  if (!newest) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--resume ", named, ": the run has no checkpoint; to start it again, use --config-path ",
-        store->Describe(run_files::kConfig)));
-  }
-  // A folder with no manifest is usually a write that was cut short, but not if a job ended on it.
-  const absl::StatusOr<RunSummary> summary = ReadSummary(*store);
-  const int64_t iteration = newest->manifest.shard.stamp().version();
-  if (summary.ok() && summary->iteration > iteration &&
-      store->Exists(CheckpointFolder(summary->iteration))) {
-    return absl::DataLossError(absl::StrCat(store->Describe(CheckpointFolder(summary->iteration)),
-                                            " has lost its ", kManifestName,
-                                            "; to go on from the one before it, use --resume ",
-                                            store->Describe(CheckpointFolder(iteration))));
-  }
-  return Origin{*std::move(newest), path, true};
-}
-
 // An installation's ready jobs go by the names that they have in a checkout.
 std::string Locate(const std::string& path) {
   std::error_code ignored;
@@ -74,26 +39,79 @@ std::string Locate(const std::string& path) {
   return fs::exists(shipped, ignored) ? shipped.string() : path;
 }
 
-absl::StatusOr<LoadedConfig> LoadResumed(const JobFlags& flags, const Origin& origin,
-                                         std::span<const Override> overrides) {
-  const std::string& saved_text = origin.checkpoint.manifest.config;
-  const std::string saved_name = "the checkpoint's config";
-  TROUPE_ASSIGN_OR_RETURN(const LoadedConfig saved, LoadConfig(saved_name, saved_text));
-  std::optional<std::string> path = flags.config_path;
-  if (!path && origin.whole_run) path = *origin.run / run_files::kConfig;
-  TROUPE_ASSIGN_OR_RETURN(LoadedConfig loaded, path
-                                                   ? LoadConfigFile(Locate(*path), overrides)
-                                                   : LoadConfig(saved_name, saved_text, overrides));
-  TROUPE_RETURN_IF_ERROR(CheckResumable(saved.config, loaded));
-  const int64_t final_version = FinalVersion(loaded.config);
-  if (final_version < origin.iteration()) {
-    const bool by_count = final_version == loaded.config.train().total_iterations();
-    return loaded.Error(by_count ? "train.total_iterations" : "train.total_env_steps",
-                        absl::StrCat("it ends the job at iteration ", final_version,
-                                     ", but the checkpoint is at ", origin.iteration(), " (",
-                                     origin.checkpoint.manifest.env_steps, " steps); raise it"));
+// Fills in the job's source, and whatever else a Cosmos-RL file says. Returns the run or checkpoint
+// that such a file asks to resume, or nothing.
+absl::StatusOr<std::string> LoadSource(const std::string& name, std::string_view text,
+                                       const CosmosLaunch& launch, Job& job) {
+  TROUPE_ASSIGN_OR_RETURN(std::optional<CosmosJob> cosmos, ReadCosmosJob(name, text, launch));
+  if (cosmos) {
+    job.source = std::move(cosmos->loaded);
+    job.objection = cosmos->objection;
+    job.notices = cosmos->notices;
+    job.colocated = cosmos->colocated;
+    job.output_root = cosmos->output_dir;
+    job.resumes_newest = cosmos->resumes_newest;
+  } else {
+    TROUPE_ASSIGN_OR_RETURN(job.source, LoadConfig(name, text, launch.overrides));
   }
-  return loaded;
+  if (TrainsLanguageModel(job.source.config))
+    TROUPE_RETURN_IF_ERROR(ResolvePaths(name, job.source));
+  return cosmos ? cosmos->resume_path : "";
+}
+
+absl::Status CheckLength(const LoadedConfig& loaded, const Origin& origin) {
+  const Config& config = loaded.config;
+  const int64_t final_version = FinalVersion(config);
+  if (final_version >= origin.iteration()) return absl::OkStatus();
+  const bool by_steps =
+      final_version == CeilDiv(config.train().total_env_steps(), BatchSize(config));
+  return loaded.Error(
+      final_version == config.train().total_iterations() ? "train.total_iterations"
+      : by_steps                                         ? "train.total_env_steps"
+                                                         : "data.epochs",
+      absl::StrCat("it ends the job at iteration ", final_version, ", but the checkpoint is at ",
+                   origin.iteration(), " (", origin.manifest.env_steps,
+                   TrainsLanguageModel(config) ? " completions" : " steps", "); raise it"));
+}
+
+absl::Status LoadResumed(const JobFlags& flags, std::span<const Override> overrides, Job& job) {
+  TROUPE_ASSIGN_OR_RETURN(job.origin, FindOrigin("--resume", *flags.resume));
+  const Origin& origin = *job.origin;
+  if (!job.launcher && origin.run) {
+    TROUPE_ASSIGN_OR_RETURN(job.launcher, ReadLauncher(*OpenFolderStore(*origin.run)));
+  }
+  std::string name = "the checkpoint's config";
+  std::string text = origin.manifest.config;
+  TROUPE_ASSIGN_OR_RETURN(const LoadedConfig saved, LoadConfig(name, text));
+  if (flags.config_path || origin.whole_run) {
+    name = flags.config_path ? Locate(*flags.config_path)
+                             : (*origin.run / run_files::kConfig).string();
+    TROUPE_ASSIGN_OR_RETURN(text, ReadConfigFile(name));
+  }
+  TROUPE_RETURN_IF_ERROR(
+      LoadSource(name, text, {overrides, job.launcher.has_value(), &saved.config}, job).status());
+  if (!TrainsLanguageModel(job.source.config)) TROUPE_RETURN_IF_ERROR(job.objection);
+  InheritPreparation(saved.config, job.source.config);
+  TROUPE_RETURN_IF_ERROR(CheckResumable(saved.config, job.source));
+  return CheckLength(job.source, origin);
+}
+
+absl::Status LoadNew(const JobFlags& flags, std::span<const Override> overrides, Job& job) {
+  std::string name = "configs/ppo/cartpole.toml";
+  std::string text(kDefaultConfig);
+  if (flags.config_path) {
+    name = Locate(*flags.config_path);
+    TROUPE_ASSIGN_OR_RETURN(text, ReadConfigFile(name));
+  }
+  JobFlags resuming = flags;
+  TROUPE_ASSIGN_OR_RETURN(resuming.resume,
+                          LoadSource(name, text, {overrides, job.launcher.has_value()}, job));
+  if (resuming.resume->empty() || !job.objection.ok()) return absl::OkStatus();
+  // The checkpoint need not be on the host that plans the job.
+  Job resumed = job;
+  job.objection = Annotate(LoadResumed(resuming, overrides, resumed), name + ": train.resume");
+  if (job.objection.ok()) job = std::move(resumed);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -102,32 +120,10 @@ absl::StatusOr<Job> DraftJob(const JobFlags& flags) {
   TROUPE_ASSIGN_OR_RETURN(const std::vector<Override> overrides, OverridesOf(flags));
   Job job;
   job.launcher = flags.launcher;
-  absl::StatusOr<LoadedConfig> loaded;
-  if (flags.resume) {
-    TROUPE_ASSIGN_OR_RETURN(job.origin, FindOrigin(*flags.resume));
-    loaded = LoadResumed(flags, *job.origin, overrides);
-    if (!job.launcher && job.origin->run) {
-      TROUPE_ASSIGN_OR_RETURN(job.launcher, ReadLauncher(*OpenFolderStore(*job.origin->run)));
-    }
-  } else if (flags.config_path) {
-    const std::string path = Locate(*flags.config_path);
-    TROUPE_ASSIGN_OR_RETURN(const std::string text, ReadConfigFile(path));
-    TROUPE_ASSIGN_OR_RETURN(const auto cosmos, ReadCosmosLayout(path, text, overrides));
-    if (cosmos) {
-      job.config = cosmos->config;
-      job.colocated = cosmos->colocated;
-      job.objection = absl::InvalidArgumentError(
-          absl::StrCat(Printable(path, 1024),
-                       " is a Cosmos-RL job file, and this build trains no language models"));
-      return job;
-    }
-    loaded = LoadConfig(path, text, overrides);
-  } else {
-    loaded = LoadConfig("configs/ppo/cartpole.toml", kDefaultConfig, overrides);
-  }
-  TROUPE_RETURN_IF_ERROR(loaded.status());
-  TROUPE_RETURN_IF_ERROR(CheckJob(*loaded, job));
-  job.source = *std::move(loaded);
+  TROUPE_RETURN_IF_ERROR(flags.resume ? LoadResumed(flags, overrides, job)
+                                      : LoadNew(flags, overrides, job));
+  job.config = job.source.config;
+  if (job.objection.ok()) TROUPE_RETURN_IF_ERROR(CheckJob(job));
   return job;
 }
 

@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "proto/config.pb.h"
 #include "runtime/config/config.h"
-#include "runtime/store/checkpoint.h"
 #include "tools/job/launcher.h"
+#include "tools/job/origin.h"
 
 // From flags to a job that is known to be able to start. Nothing here writes.
 namespace troupe {
@@ -29,23 +29,18 @@ struct JobFlags {
   }
 };
 
-struct Origin {
-  Checkpoint checkpoint;
-  // The run that the checkpoint lies in, if any, and whether it was the run that was named.
-  std::optional<std::filesystem::path> run;
-  bool whole_run = false;
-
-  int64_t iteration() const { return checkpoint.manifest.shard.stamp().version(); }
-};
-
 struct Job {
   Config config;
   LoadedConfig source;  // As it was read, for errors that name a key's line.
   std::optional<Origin> origin;
   std::optional<Launcher> launcher;
-  bool colocated = false;     // Its file asks for rollouts on the learners' GPUs.
-  int64_t replica_bytes = 0;  // Enough memory for any one replica.
-  absl::Status objection;     // Why this build cannot start it, though it can be planned.
+  bool colocated = false;            // Its file asks for rollouts on the learners' GPUs.
+  int64_t replica_bytes = 0;         // Enough memory for any one replica; 0 if that is not known.
+  std::vector<std::string> notices;  // Of how its file was read.
+  // A Cosmos-RL file may say where runs go, and that the newest one there is to go on.
+  std::string output_root;
+  bool resumes_newest = false;
+  absl::Status objection;  // Why this build cannot start it, though it can be planned.
 };
 
 // InvalidArgument for bad flags or config; another error for a checkpoint that does not load.

@@ -17,8 +17,10 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::Status CopyOrigin(const Origin& origin, Store& store) {
-  Manifest manifest = origin.checkpoint.manifest;
-  TROUPE_RETURN_IF_ERROR(WriteShard(store, origin.checkpoint.tensors, manifest.shard));
+  Manifest manifest = origin.manifest;
+  TROUPE_ASSIGN_OR_RETURN(const Tensors tensors,
+                          ReadShard(*OpenFolderStore(origin.folder), "", manifest));
+  TROUPE_RETURN_IF_ERROR(WriteShard(store, tensors, manifest.shard));
   TROUPE_RETURN_IF_ERROR(CommitCheckpoint(store, manifest));
   if (!origin.run) return absl::OkStatus();
   const absl::StatusOr<std::string> metrics =
@@ -29,6 +31,11 @@ absl::Status CopyOrigin(const Origin& origin, Store& store) {
 }  // namespace
 
 bool IsRun(const fs::path& folder) { return OpenFolderStore(folder)->Exists(run_files::kConfig); }
+
+JobKind KindOfRun(const fs::path& run) {
+  const absl::StatusOr<LoadedConfig> loaded = LoadConfigFile(run / run_files::kConfig);
+  return loaded.ok() && TrainsLanguageModel(loaded->config) ? LANGUAGE : ENVIRONMENT;
+}
 
 bool IsRunning(const fs::path& run) {
   // A dispatch_job that is suspended keeps its lock long after the job has ended.
@@ -108,7 +115,7 @@ absl::Status PrepareRun(const Job& job, const fs::path& run) {
   return run_files::BeginJob(*store);
 }
 
-absl::StatusOr<Job> ReopenRun(const fs::path& run, JobFlags flags) {
+absl::StatusOr<Job> ReopenRun(const fs::path& run, JobFlags flags, absl::Status (*finish)(Job&)) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
   TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> saved, ListCheckpoints(*store));
   if (!saved.empty()) {
@@ -118,6 +125,7 @@ absl::StatusOr<Job> ReopenRun(const fs::path& run, JobFlags flags) {
   }
   TROUPE_ASSIGN_OR_RETURN(flags.launcher, ReadLauncher(*store));
   TROUPE_ASSIGN_OR_RETURN(Job job, ResolveJob(flags));
+  if (finish != nullptr) TROUPE_RETURN_IF_ERROR(finish(job));
   // What was trained but never saved is trained again.
   if (saved.empty())
     TROUPE_RETURN_IF_ERROR(MetricsLog(*store, BatchSize(job.config)).Rewind(0).status());

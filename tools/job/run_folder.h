@@ -14,6 +14,9 @@ inline constexpr std::string_view kGpuLearners = ".job/gpu-learners";
 
 bool IsRun(const std::filesystem::path& folder);
 
+// ENVIRONMENT if its config cannot be read.
+JobKind KindOfRun(const std::filesystem::path& run);
+
 // Whether dispatch_job or a controller is at work on the run.
 bool IsRunning(const std::filesystem::path& run);
 
@@ -39,7 +42,9 @@ absl::Status LinkLatest(const std::filesystem::path& run);
 absl::Status PrepareRun(const Job& job, const std::filesystem::path& run);
 
 // Prepares the folder for its own job to go on: from the newest checkpoint, or else from the start.
-absl::StatusOr<Job> ReopenRun(const std::filesystem::path& run, JobFlags flags);
+// `finish` sees the job before anything is written.
+absl::StatusOr<Job> ReopenRun(const std::filesystem::path& run, JobFlags flags,
+                              absl::Status (*finish)(Job&) = nullptr);
 
 // Takes a run that waits for its turn, to start it or to end it. Only one caller succeeds.
 bool ClaimQueued(const std::filesystem::path& run);

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "runtime/base/status.h"
+#include "runtime/config/budget.h"
 #include "runtime/process/child.h"
 #include "runtime/process/event_loop.h"
 #include "runtime/protocol/timing.h"
@@ -41,7 +42,8 @@ class Supervisor {
         max_restarts_(config.faults().max_restarts()),
         run_(run),
         store_(OpenFolderStore(run)),
-        site_(site) {
+        site_(site),
+        console_(TrainsLanguageModel(config) ? LANGUAGE : ENVIRONMENT) {
     children_.try_emplace(kController.slot);
     AddChildren(config.policy().parallelism().n_init_replicas(),
                 config.rollout().parallelism().n_init_replicas());

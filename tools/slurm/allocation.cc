@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "runtime/base/status.h"
+#include "runtime/config/budget.h"
 #include "runtime/config/config.h"
 #include "runtime/process/event_loop.h"
 #include "runtime/protocol/timing.h"
@@ -124,6 +125,8 @@ class Part {
       seats = replica.gpus.empty() ? 0 : replica.slot.replica + 1;
     }
     TROUPE_RETURN_IF_ERROR(WriteRecord(*store_, record_));
+    if (options_.container && TrainsLanguageModel(job.config))
+      TROUPE_RETURN_IF_ERROR(steps.Prepare());
     return Supervise(job.config, run_, steps);
   }
 

@@ -3,14 +3,18 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "runtime/base/status.h"
+#include "runtime/config/budget.h"
 #include "runtime/config/text.h"
 #include "runtime/process/child.h"
+#include "tools/job/paths.h"
 
 namespace troupe::slurm {
 namespace {
@@ -45,18 +49,57 @@ absl::StatusOr<std::string> ResolveMount(std::string_view mount) {
   return absl::StrJoin(parts, ":");
 }
 
-// This installation, for an image that has no Troupe. The system's folders would hide the image's.
+// For an image that lacks what they hold. The system's folders would hide the image's.
+std::vector<fs::path> Lendable(std::vector<fs::path> folders) {
+  std::erase_if(folders, [](const fs::path& folder) {
+    const std::string path = folder.string() + "/";
+    return path.size() <= 2 || path.starts_with("/usr/") || path.starts_with("/opt/") ||
+           path.starts_with("/lib/") || !CheckMountable(path).ok();
+  });
+  return folders;
+}
+
 std::vector<fs::path> OwnFolders() {
   std::vector<fs::path> folders = {fs::path(SiblingProgram("troupe")).parent_path().parent_path()};
   std::error_code ignored;
   if (Dl_info library{}; dladdr(reinterpret_cast<void*>(&absl::Now), &library) != 0) {
     folders.push_back(fs::canonical(library.dli_fname, ignored).parent_path());
   }
-  std::erase_if(folders, [](const fs::path& folder) {
-    const std::string path = folder.string() + "/";
-    return path.size() <= 2 || path.starts_with("/usr/") || path.starts_with("/opt/") ||
-           path.starts_with("/lib/") || !CheckMountable(path).ok();
-  });
+  return Lendable(std::move(folders));
+}
+
+// Empty if it is not set.
+fs::path PathIn(const char* variable) {
+  const char* value = std::getenv(variable);
+  std::error_code ignored;
+  return value == nullptr ? fs::path() : fs::absolute(value, ignored);
+}
+
+// By their variables, as Hugging Face's libraries find them.
+std::map<std::string, fs::path> HubCaches() {
+  std::map<std::string, fs::path> caches;
+  if (const fs::path home = PathIn("HOME"); !home.empty())
+    caches["HF_HOME"] = home / ".cache/huggingface";
+  if (const fs::path cache = PathIn("XDG_CACHE_HOME"); !cache.empty())
+    caches["HF_HOME"] = cache / "huggingface";
+  for (const char* variable : {"HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE"}) {
+    if (const fs::path folder = PathIn(variable); !folder.empty()) caches[variable] = folder;
+  }
+  return caches;
+}
+
+// The model, the data, and the environment of a Python that is named by its path.
+std::vector<fs::path> LanguageFolders(const Config& config) {
+  std::vector<fs::path> folders = LocalPaths(config);
+  for (const auto& [variable, folder] : HubCaches()) folders.push_back(folder);
+  const fs::path python = config.python().has_executable() ? fs::path(config.python().executable())
+                                                           : PathIn("TROUPE_PYTHON");
+  std::error_code ignored;
+  // In a checkout, the package lies outside the build.
+  std::vector<fs::path> lent = {fs::canonical(SiblingProgram("../../../tools/python"), ignored)};
+  if (python.is_absolute() && fs::exists(python, ignored))
+    lent.push_back(python.parent_path().parent_path());
+  std::ranges::move(Lendable(std::move(lent)), std::back_inserter(folders));
   return folders;
 }
 
@@ -90,15 +133,19 @@ std::vector<std::string> MissingPaths(const Options& options) {
 }
 
 absl::StatusOr<std::vector<std::string>> ContainerFlags(const Options& options, const fs::path& run,
-                                                        const std::optional<Launcher>& launcher) {
+                                                        const Job& job) {
   if (!options.container) return std::vector<std::string>();
   std::vector<fs::path> folders = OwnFolders();
-  if (launcher) {
+  if (const std::optional<Launcher>& launcher = job.launcher) {
     folders.insert(folders.end(), {launcher->folder, fs::path(launcher->script).parent_path()});
+  }
+  if (TrainsLanguageModel(job.config)) {
+    std::ranges::move(LanguageFolders(job.config), std::back_inserter(folders));
   }
   folders.push_back(run);
   // A folder is mounted before those within it, and the user's mounts can hide none of these.
   std::ranges::sort(folders);
+  folders.erase(std::ranges::unique(folders).begin(), folders.end());
   std::vector<std::string> mounts = options.mounts;
   for (const fs::path& folder : folders) {
     TROUPE_RETURN_IF_ERROR(CheckMountable(folder.string()));
@@ -107,6 +154,14 @@ absl::StatusOr<std::vector<std::string>> ContainerFlags(const Options& options, 
   return std::vector<std::string>{
       "--container-image=" + *options.container, "--container-mounts=" + absl::StrJoin(mounts, ","),
       "--container-workdir=" + run.string(), "--no-container-mount-home"};
+}
+
+void ShareHubCache() {
+  for (const auto& [variable, folder] : HubCaches()) {
+    std::error_code ignored;
+    fs::create_directories(folder, ignored);
+    setenv(variable.c_str(), folder.c_str(), /*overwrite=*/1);
+  }
 }
 
 std::vector<std::string> TroupeCommand(const Options& options) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tools/job/launcher.h"
+#include "tools/job/job.h"
 #include "tools/slurm/options.h"
 
 // Steps in a container, through Pyxis.
@@ -22,7 +22,11 @@ std::vector<std::string> MissingPaths(const Options& options);
 // job's folders mounted where they are on the host. A path that Pyxis would misread is refused.
 absl::StatusOr<std::vector<std::string>> ContainerFlags(const Options& options,
                                                         const std::filesystem::path& run,
-                                                        const std::optional<Launcher>& launcher);
+                                                        const Job& job);
+
+// Makes Hugging Face's caches, which must exist to be mounted, and names them in this process's
+// environment, since a container has another home.
+void ShareHubCache();
 
 // The words that run `troupe` in a step: the image's own, or else this installation's.
 std::vector<std::string> TroupeCommand(const Options& options);

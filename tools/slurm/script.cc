@@ -58,6 +58,7 @@ absl::Status CheckRoom(const Job& job, const Plan& plan, const Options& options,
 }
 
 int64_t MebibytesPerNode(const Job& job, const Plan& plan) {
+  if (job.replica_bytes == 0) return 0;  // Which asks for all that a node has.
   std::vector<int64_t> replicas(plan.nodes);
   for (const Plan::Replica& replica : plan.replicas) {
     for (const int node : replica.nodes) ++replicas[node];
@@ -131,7 +132,7 @@ absl::StatusOr<Script> MakeScript(const Job& job, const Plan& plan, const Option
   TROUPE_ASSIGN_OR_RETURN(Extra extra, Extra::Parse(options.extra));
   TROUPE_ASSIGN_OR_RETURN(const absl::Duration limit, TimeLimit(options, extra));
   TROUPE_RETURN_IF_ERROR(CheckRoom(job, plan, options, extra));
-  TROUPE_RETURN_IF_ERROR(ContainerFlags(options, run, job.launcher).status());
+  TROUPE_RETURN_IF_ERROR(ContainerFlags(options, run, job).status());
   if (run.string().find('\\') != std::string::npos) {
     return absl::InvalidArgumentError(
         absl::StrCat("Slurm drops backslashes from the path of a job's log, which would be in ",

@@ -13,6 +13,8 @@
 namespace troupe::slurm {
 
 inline constexpr std::string_view kStepVerb = "slurm-step";
+// The hidden verb that prepares the job of the run that follows it.
+inline constexpr std::string_view kPrepareVerb = "slurm-prepare";
 
 // What follows `troupe`. `gpus` are positions among those that Slurm granted.
 std::vector<std::string> StepWords(const std::string& run, std::span<const int> gpus,

@@ -12,8 +12,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "runtime/base/status.h"
+#include "runtime/config/budget.h"
 #include "runtime/process/child.h"
 #include "runtime/process/event_loop.h"
+#include "runtime/process/exit.h"
 #include "runtime/protocol/timing.h"
 #include "runtime/rpc/address.h"
 #include "runtime/store/run_files.h"
@@ -59,12 +61,13 @@ absl::StatusOr<Steps> Steps::Create(const Job& job, const Options& options,
   steps.run_ = run;
   steps.wants_stop_ = std::move(wants_stop);
   TROUPE_ASSIGN_OR_RETURN(steps.nodes_, AllocatedNodes());
-  TROUPE_ASSIGN_OR_RETURN(steps.container_flags_, ContainerFlags(options, run, job.launcher));
+  TROUPE_ASSIGN_OR_RETURN(steps.container_flags_, ContainerFlags(options, run, job));
   if (options.container && !HasPyxis()) {
     return absl::InvalidArgumentError(
         "--container needs Pyxis, and this cluster's srun has no --container-image; drop the flag "
         "to run this installation of Troupe on the nodes");
   }
+  if (options.container && TrainsLanguageModel(job.config)) ShareHubCache();
   ForgetStepDefaults();
   return steps;
 }
@@ -93,6 +96,48 @@ absl::StatusOr<Plan> Steps::CallRoll() {
   for (const Node& node : nodes_) names.push_back(absl::StrCat(names.size(), " is ", node.name));
   std::cerr << "Node " << absl::StrJoin(names, ", ") << "\n" << PlanAsTable(plan_);
   return plan_;
+}
+
+absl::Status Steps::Prepare() {
+  const std::unique_ptr<Store> store = OpenFolderStore(run_);
+  const std::string log = absl::StrCat(run_files::kLogs, "/prepare.log");
+  TROUPE_RETURN_IF_ERROR(store->Remove(log));
+  const std::vector<std::string> words = {std::string(kPrepareVerb), run_.string()};
+  TROUPE_ASSIGN_OR_RETURN(const pid_t pid,
+                          Spawn({.argv = Srun(nodes_[0], "prepare", StepWords(run_, {}, words))},
+                                store->Describe(log)));
+  RunStatus status;
+  status.state = "starting";
+  status.waiting_for = {"node " + nodes_[0].name};
+  status.waiting_reason = "preparing the model and the prompts";
+  store->Write(run_files::kStatus, ToJson(status), Store::Durability::kSurvivesKill).IgnoreError();
+  // The step gives each of its three calls to Python this long.
+  const absl::Time deadline = SteadyNow() + arrival_timeout() +
+                              3 * absl::Seconds(job_.config.python().startup_timeout_seconds());
+  std::optional<Death> death;
+  while (!(death = Reap()) || death->pid != pid) {
+    const bool stopped = InterruptCount() > 0 || wants_stop_(0);
+    if (stopped || SteadyNow() > deadline) {
+      EndStandIns({pid});
+      return stopped ? absl::CancelledError()
+                     : absl::DeadlineExceededError("the job's preparation never ended; see " +
+                                                   store->Describe(log));
+    }
+    absl::SleepFor(kTickPeriod);
+  }
+  TROUPE_RETURN_IF_ERROR(store->Remove(run_files::kStatus));
+  const std::string output = store->Read(log).value_or("");
+  constexpr std::string_view kError = "\nerror: ";
+  const size_t error = death->clean ? std::string::npos : output.rfind(kError);
+  std::cerr << output.substr(0, error) << (error == std::string::npos ? "" : "\n");
+  if (death->clean) return absl::OkStatus();
+  if (error == std::string::npos)
+    return absl::UnavailableError("the step that prepares the job " + death->how);
+  const std::string_view cause = absl::StripAsciiWhitespace(std::string_view(output).substr(
+      error + kError.size(), output.find("\nsrun: ", error) - error - kError.size()));
+  return death->how.ends_with(absl::StrCat("status ", kExitBadInput))
+             ? absl::InvalidArgumentError(cause)
+             : absl::UnavailableError(cause);
 }
 
 absl::StatusOr<int> Steps::AwaitNodes(std::map<pid_t, const Node*>& awaited, Store& store) {

@@ -26,6 +26,9 @@ class Steps final : public Site {
   // GPUs that they have. It names those that fail or never come, and is Cancelled by a stop.
   absl::StatusOr<Plan> CallRoll();
 
+  // Prepares a language model's job in a step, and so with the Python of its container.
+  absl::Status Prepare();
+
   std::vector<std::string> Command(const Slot& slot, std::vector<std::string> words) const override;
   std::string Name(const Slot& slot) const override;
   absl::Duration arrival_timeout() const override;

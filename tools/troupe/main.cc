@@ -5,6 +5,7 @@
 #include "runtime/config/config.h"
 #include "runtime/protocol/limits.h"
 #include "tools/job/flags.h"
+#include "tools/job/prepare.h"
 #include "tools/job/run_folder.h"
 #include "tools/slurm/step.h"
 #include "tools/troupe/verbs.h"
@@ -29,6 +30,7 @@ class CommandLine {
     scale.add_option("--n-policy-replicas", learners_)->check(CLI::Range(1, kMaxReplicas));
     scale.add_option("--n-rollout-replicas", rollouts_)->check(CLI::Range(1, kMaxReplicas));
 
+    AddDownload();
     AddVerb("config-reference", "Prints every config key, as Markdown", [] {
       std::cout << ConfigReference();
       return absl::OkStatus();
@@ -62,6 +64,22 @@ class CommandLine {
     return verb;
   }
 
+  void AddDownload() {
+    CLI::App& verb =
+        AddVerb("download", "Caches a job's model and data, for nodes with no internet", [this] {
+          download_.launcher = app_.get_subcommand("download")->remaining();
+          return Download(download_);
+        });
+    verb.usage("Usage: troupe download CONFIG [OPTIONS] [LAUNCHER.py [ARGUMENTS...]]");
+    verb.prefix_command();
+    verb.add_option("CONFIG", download_.job.config_path, "The job's TOML file")->required();
+    AddRepeatable(verb, "--set", download_.job.assignments, "Overrides a config key; repeatable")
+        ->type_name("KEY=VALUE");
+    verb.add_option("--repo-root-path", download_.repo_root,
+                    "The launcher runs there, and imports from there")
+        ->type_name("FOLDER");
+  }
+
   CLI::App& AddRole(wire::Role role, const std::string& help) {
     const bool controls = role == wire::CONTROLLER;
     CLI::App& verb = AddVerb(RoleName(role), help, [=, this] {
@@ -88,6 +106,8 @@ class CommandLine {
   bool follow_ = false;
   std::optional<int> learners_;
   std::optional<int> rollouts_;
+  DownloadFlags download_;
+  ExportFlags export_;
   RoleFlags role_;
 };
 
@@ -97,6 +117,9 @@ class CommandLine {
 int main(int argc, char** argv) {
   if (argc > 1 && argv[1] == troupe::slurm::kStepVerb) {
     return troupe::ReportOutcome(troupe::slurm::BeStep({argv + 2, argv + argc}));
+  }
+  if (argc == 3 && argv[1] == troupe::slurm::kPrepareVerb) {
+    return troupe::ReportOutcome(troupe::PrepareInRun(argv[2]));
   }
   return troupe::CommandLine().Run(argc, argv);
 }

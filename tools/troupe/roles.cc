@@ -11,9 +11,11 @@
 #include "controller/server.h"
 #include "learner/replica.h"
 #include "rollout/replica.h"
+#include "runtime/config/budget.h"
 #include "runtime/config/config.h"
 #include "runtime/protocol/timing.h"
 #include "runtime/store/run_files.h"
+#include "tools/job/prepare.h"
 #include "tools/job/run_folder.h"
 #include "tools/troupe/verbs.h"
 
@@ -41,23 +43,30 @@ void SetUpProcess(const Slot& slot) {
   LOG(INFO) << "Starting " << slot.Name() << " as process " << getpid() << " on " << HostName();
 }
 
+absl::StatusOr<Config> Begin(const fs::path& run, const JobFlags& flags) {
+  TROUPE_ASSIGN_OR_RETURN(const Job job, ReopenRun(run, flags, Prepare));
+  for (const std::string& notice : job.notices) LOG(INFO) << notice;
+  return job.config;
+}
+
 // A controller takes over a job that is under way, or else begins one: anew in an empty folder, and
 // from its checkpoint in a run that has ended.
 absl::StatusOr<Config> OpenJob(const fs::path& run, JobFlags flags, const Store& store) {
   if (store.Exists(run_files::kCredentials) && !store.Exists(run_files::kSummary)) {
     const std::string path = store.Describe(run_files::kConfig);
     TROUPE_ASSIGN_OR_RETURN(const LoadedConfig stored, LoadConfigFile(path));
+    if (!IsPrepared(stored.config)) return Begin(run, flags);
     if (!flags.configures()) return stored.config;
     if (!flags.config_path) flags.config_path = path;
-    TROUPE_ASSIGN_OR_RETURN(const Job asked, ResolveJob(flags));
+    TROUPE_ASSIGN_OR_RETURN(Job asked, ResolveJob(flags));
+    InheritPreparation(stored.config, asked.config);
     if (ToToml(asked.config) == ToToml(stored.config)) return stored.config;
     return absl::InvalidArgumentError(
         absl::StrCat("the job in ", run.string(),
                      " is under way with another config; drop the config flags to "
                      "take it over, or use dispatch_job --resume"));
   }
-  TROUPE_ASSIGN_OR_RETURN(const Job job, ReopenRun(run, flags));
-  return job.config;
+  return Begin(run, flags);
 }
 
 }  // namespace
@@ -84,7 +93,8 @@ absl::Status BeReplica(wire::Role role, const RoleFlags& flags) {
   TROUPE_ASSIGN_OR_RETURN(const ReplicaContext context, ReplicaContext::Open(flags.run, slot));
   if (role == wire::POLICY) learner::RunReplica(context, flags.listen);
   TROUPE_ASSIGN_OR_RETURN(const std::optional<Launcher> launcher, ReadLauncher(*context.store));
-  if (launcher) {
+  // A language model's launcher is run by the rollout's guest.
+  if (launcher && !TrainsLanguageModel(context.config)) {
     const Timing timing(context.config.faults());
     TROUPE_RETURN_IF_ERROR(
         RunLauncher(*launcher, std::max(timing.startup_timeout, timing.heartbeat_timeout)));

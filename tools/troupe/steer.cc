@@ -127,7 +127,7 @@ absl::Status ShowStatus(const fs::path& run, bool json) {
     return absl::OkStatus();
   }
   if (summary.ok()) {
-    std::cout << DescribeSummary(*summary, run, slurm::ResumeCommand(run));
+    std::cout << DescribeSummary(*summary, KindOfRun(run), run, slurm::ResumeCommand(run));
     if (!summary->error.empty()) std::cout << "Error: " << summary->error << "\n";
     return absl::OkStatus();
   }
@@ -136,7 +136,7 @@ absl::Status ShowStatus(const fs::path& run, bool json) {
     std::cout << "; "
               << (standing ? standing->Describe() : absl::StrCat("Slurm job ", record->job_id));
   }
-  std::cout << "\n" << ProgressLine(status) << "\n";
+  std::cout << "\n" << ProgressLine(status, KindOfRun(run)) << "\n";
   if (const auto saved = ListCheckpoints(*store);
       status.state == "interrupted" && saved.ok() && !saved->empty()) {
     std::cout << "To go on: " << slurm::ResumeCommand(run) << "\n";

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "runtime/protocol/messages.h"
@@ -17,6 +18,21 @@ absl::Status ShowLogs(const std::filesystem::path& run, bool follow);
 absl::Status Cancel(const std::filesystem::path& run);
 absl::Status Scale(const std::filesystem::path& run, std::optional<int> policy_replicas,
                    std::optional<int> rollout_replicas);
+
+struct DownloadFlags {
+  JobFlags job;
+  std::vector<std::string> launcher;  // The script, then its arguments.
+  std::optional<std::string> repo_root;
+};
+absl::Status Download(const DownloadFlags& flags);
+
+struct ExportFlags {
+  std::string source;
+  std::string output;
+  bool adapter = false;
+  uint64_t max_shard_bytes = 4'000'000'000;
+};
+absl::Status Export(const ExportFlags& flags);
 
 // The roles. Each returns only if it cannot start.
 struct RoleFlags {

@@ -1,1 +1,2 @@
-troupe_test(config SOURCES load_test.cc write_test.cc DEPS troupe_config)
+troupe_test(config SOURCES cosmos_test.cc language_test.cc load_test.cc write_test.cc
+            DEPS troupe_config)

@@ -30,12 +30,16 @@ class RandomConfigs {
   explicit RandomConfigs(uint64_t seed) : random_(seed) {}
 
   Config Next() {
-    Config config = Load("").config;
+    const bool language = Below(2) == 0;
+    Config config = Load(language ? "model.name_or_path = 'm'" : "").config;
+    config.mutable_data()->set_epochs(0);
     for (const Key* key : config_internal::AllKeys()) {
-      if (!key->is_table && Below(2) == 0) Change(*key, config);
+      const bool free = !key->is_table && key->path != "model.name_or_path";
+      if (free && key->AppliesTo(config) && Below(2) == 0) Change(*key, config);
     }
     // Steers clear of the impossible combinations.
-    config.mutable_env()->set_num_envs(1 + Below(100));
+    config.mutable_algorithm()->set_name(language ? "grpo" : "ppo");
+    config.mutable_optimizer()->set_schedule("linear");
     config.mutable_algorithm()->set_minibatch_size(Below(2));
     config.mutable_train()->set_total_iterations(1 + Below(100));
     config.mutable_faults()->set_stall_timeout_seconds(1e7);
@@ -45,6 +49,18 @@ class RandomConfigs {
       role->mutable_parallelism()->set_tp_size(1);
       role->mutable_parallelism()->set_dp_shard_size(1);
     }
+    if (language) {
+      config.mutable_algorithm()->set_group_size(2 + Below(100));
+      config.mutable_algorithm()->set_dual_clip(0);
+      config.mutable_optimizer()->set_warmup_steps(0.5);
+      config.mutable_model()->set_max_length(0);
+      config.mutable_data()->set_validation_size(0);
+      config.mutable_python()->clear_custom();
+      config.mutable_reward()->set_overlong_buffer(0);
+      config.mutable_reward()->add_functions("a" + Text(KeyRule()));
+      return config;
+    }
+    config.mutable_env()->set_num_envs(1 + Below(100));
     config.mutable_model()->clear_hidden_sizes();
     for (int64_t layers = Below(5); layers > 0; --layers) {
       config.mutable_model()->add_hidden_sizes(1 + Below(4096));

@@ -1,0 +1,202 @@
+"""What happens to a language-model job before its first process starts."""
+
+import json
+import os
+import shutil
+import tomllib
+
+import pytest
+
+from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Bench, Run, set_flags, wait_until
+from tests.e2e.slurm import Slurm, why_not
+
+TINY = CONFIGS / "grpo/tiny.toml"
+BRIEF = {"train.total_iterations": 2, "algorithm.prompts_per_batch": 4, "eval.every_iterations": 0}
+NO_PYTHON = {"TROUPE_PYTHON": "/nowhere/python"}
+HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def dispatch(bench, settings, *flags, variables=None):
+    flags = ["--config-path", TINY, *set_flags(settings), *flags]
+    return bench.call("dispatch_job", *flags, variables=variables)
+
+
+def config_of(run):
+    return tomllib.loads((run / "config.toml").read_text())
+
+
+def program(folder, name, script):
+    """Variables under which `name` is this shell script."""
+    path = folder / "bin" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return {"PATH": f"{path.parent}:{os.environ['PATH']}"}
+
+
+def submit(bench, settings, *flags, variables=None):
+    """The runs that a submission leaves, with an sbatch that starts nothing."""
+    variables = program(bench.folder, "sbatch", "echo 7") | (variables or {})
+    result = dispatch(bench, settings, "--target", "slurm", "--json", *flags, variables=variables)
+    assert result.returncode == 0, result.stderr
+    return [bench.folder / json.loads(line)["run"] for line in result.stdout.splitlines()]
+
+
+def assert_refused(bench, result, expected):
+    assert (result.returncode, expected in result.stderr) == (2, True), result.stderr
+    assert not (bench.folder / "outputs").exists()
+
+
+def test_a_dry_run_needs_no_python_and_sizes_memory_by_the_model(bench):
+    def memory(settings):
+        result = dispatch(bench, settings, "--target", "slurm", "--dry-run", variables=NO_PYTHON)
+        assert result.returncode == 0, result.stderr
+        return int(result.stdout.partition("--mem=")[2].partition("M")[0])
+
+    wide = json.loads((CONFIGS / "grpo/tiny/config.json").read_text())
+    (bench.folder / "wide").mkdir()
+    (bench.folder / "wide/config.json").write_text(json.dumps(wide | {"vocab_size": 1_000_000}))
+    assert 1000 < memory({}) < 4000 < memory({"model.name_or_path": "wide"})
+    assert memory({"model.name_or_path": "someone/model"}) == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"model.name_or_path": "other"}, "gpt2"),
+        ({"model.max_length": 65}, "over the model's own limit of 64"),
+        ({"data.max_prompt_tokens": 64}, "leaves none of the model's 64"),
+        ({"algorithm.prompts_per_batch": 1_000_000, "generation.max_new_tokens": 60}, "1 GiB"),
+        (
+            {"policy.parallelism.dp_shard_size": 2, "rollout.parallelism.tp_size": 2},
+            "--set policy.parallelism.dp_shard_size=1 --set rollout.parallelism.tp_size=1",
+        ),
+        ({}, "/nowhere/python"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_anything_is_written(bench, settings, expected):
+    (bench.folder / "other").mkdir()
+    (bench.folder / "other/config.json").write_text('{"model_type": "gpt2"}')
+    assert_refused(bench, dispatch(bench, settings, variables=NO_PYTHON), expected)
+
+
+def test_paths_are_found_beside_the_file_or_from_here_and_stored_absolute(bench):
+    shutil.copytree(CONFIGS / "grpo/tiny", bench.folder / "tiny")
+    (bench.folder / "mine.py").touch()
+    settings = {"data.path": "tiny/middle.csv", "reward.functions": "format,mine.py:f"}
+    # With a container, nothing is prepared on this host.
+    [run] = submit(bench, settings, "--container", "image", variables=NO_PYTHON)
+    config = config_of(run)
+    assert config["model"]["name_or_path"] == str(CONFIGS / "grpo/tiny")
+    assert config["data"]["path"] == str(bench.folder / "tiny/middle.csv")
+    assert config["reward"]["functions"] == ["format", f"{bench.folder}/mine.py:f"]
+    assert "fingerprint" not in config["data"]
+
+
+def test_each_seed_is_prepared_for_its_own_split_and_keeps_no_secret(bench):
+    runs = submit(bench, {}, "--seeds", 1, 2, variables={"HF_TOKEN": "hf_not_a_real_token"})
+    first, second = map(config_of, runs)
+    rows = len((CONFIGS / "grpo/tiny/middle.csv").read_text().splitlines()) - 1
+    assert (
+        first["data"]["train_prompts"] == rows - first["data"]["validation_prompts"] == rows - 100
+    )
+    assert first["model"]["max_length"] == 64
+    assert first["data"]["fingerprint"] != second["data"]["fingerprint"]
+    for path in runs[0].rglob("*"):
+        assert path.is_dir() or b"hf_not_a_real_token" not in path.read_bytes()
+
+
+@pytest.mark.slow
+def test_bad_data_is_refused_at_the_launch(bench):
+    assert_refused(bench, dispatch(bench, {"data.validation_size": 0}), "no held-out prompts")
+    (bench.folder / "bad.jsonl").write_text('{"prompt": "1=", "answer": "1"}\n{\n')
+    assert_refused(bench, dispatch(bench, {"data.path": "bad.jsonl"}), "bad.jsonl:2")
+
+
+@pytest.mark.slow
+def test_a_resume_may_move_its_prompts_but_not_change_them(bench):
+    job = bench.train(BRIEF, config="grpo/tiny", rollouts=1)
+    assert "for 128 completions" in job.output() and "Mean reward" in job.output()
+    lines = (CONFIGS / "grpo/tiny/middle.csv").read_text().splitlines()
+    (bench.folder / "fewer.csv").write_text("\n".join(lines[:-1]))
+    (bench.folder / "moved.csv").write_text("\n".join(lines))
+    longer = BRIEF | {"train.total_iterations": 3}
+    result = dispatch(bench, longer | {"data.path": "fewer.csv"}, "--resume", job.path)
+    assert (result.returncode, "are not those of the run" in result.stderr) == (2, True)
+    assert job.summary()["iteration"] == 2
+    result = dispatch(bench, longer | {"data.path": "moved.csv"}, "--resume", job.path)
+    assert result.returncode == 0, result.stderr
+    assert job.summary()["iteration"] == 3
+
+
+@pytest.mark.slow
+def test_a_controller_that_is_started_by_hand_prepares_the_job(bench):
+    run = Run(bench, bench.folder / "run")
+    roles = [["controller", "--config-path", TINY, *set_flags(BRIEF)], ["policy"], ["rollout"]]
+    processes = [bench.spawn("troupe", *role, "--run", run.path)[0] for role in roles]
+    assert [process.wait(PATIENCE_SECONDS) for process in processes] == [0] * 3
+    assert run.summary()["eval"]["episodes"] == 100
+
+
+@pytest.mark.slow
+def test_download_runs_the_launcher_with_its_own_arguments(bench):
+    (bench.folder / "count.py").write_text(
+        "import sys, troupe\n"
+        "assert sys.argv[1:3] == ['--set', 'status']\n"
+        "rows = [{'prompt': f'{n}=', 'answer': '1'} for n in range(int(sys.argv[3]))]\n"
+        "troupe.launch(dataset=rows)\n"
+    )
+    flags = ["--set", "data.validation_size=2", "count.py", "--set", "status", 9]
+    result = bench.call("troupe", "download", TINY, *flags)
+    assert "7 training prompts and 2 held-out" in result.stdout, result.stderr
+
+
+@pytest.mark.slow
+def test_a_cached_hub_model_resolves_offline_to_its_commit(bench):
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(HUB_MODEL, "model.safetensors")
+    if not isinstance(cached, str):
+        pytest.skip(f"{HUB_MODEL} is not in the cache")
+    settings = {"model.name_or_path": HUB_MODEL, "model.initialize": "pretrained"}
+    [run] = submit(bench, settings, variables={"HF_HUB_OFFLINE": "1"})
+    assert config_of(run)["model"]["revision"] == cached.split("/")[-2]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(why_not() is not None, reason=str(why_not()))
+def test_with_a_container_the_job_is_prepared_in_a_step(build_dir, tmp_path):
+    # It stands in for Pyxis: only a step with an image has a Python.
+    srun = f"""
+        [ "$1" = --help ] && echo --container-image && exit
+        for word; do
+          shift
+          case $word in
+            --container-mounts=*) echo "$word" > {tmp_path}/mounts ;;
+            --container-image=*) export TROUPE_PYTHON={os.environ["TROUPE_PYTHON"]} ;;
+            --container-* | --no-container-*) ;;
+            *) set -- "$@" "$word" ;;
+          esac
+        done
+        exec {shutil.which("srun")} "$@"
+    """
+    slurm = Slurm()
+    variables = slurm.variables | NO_PYTHON | program(tmp_path, "srun", srun)
+    bench = Bench(build_dir / "bin", tmp_path, variables | {"HF_HOME": str(tmp_path / "hub")})
+
+    def finish(settings):
+        result = dispatch(bench, BRIEF | settings, "--container", "image", "--json")
+        assert result.returncode == 0, result.stderr
+        run = Run(bench, json.loads(result.stdout)["run"])
+        wait_until((run.path / "summary.json").exists, "the job's end")
+        return run.summary()
+
+    try:
+        slurm.start()
+        assert finish({})["eval"]["episodes"] == 100
+        mounts = (tmp_path / "mounts").read_text()
+        assert f"{tmp_path}/hub:" in mounts and f"{CONFIGS}/grpo/tiny:" in mounts
+        assert "no column `absent`" in finish({"data.prompt_column": "absent"})["error"]
+    finally:
+        slurm.close()
+        bench.close()

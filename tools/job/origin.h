@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "runtime/store/checkpoint.h"
+
+namespace troupe {
+
+// A checkpoint that was found to be whole. Its tensors, which may be gigabytes, are not kept.
+struct Origin {
+  Manifest manifest;
+  std::filesystem::path folder;
+  // The run that the checkpoint lies in, if any, and whether it was the run that was named.
+  std::optional<std::filesystem::path> run;
+  bool whole_run = false;
+
+  int64_t iteration() const { return manifest.shard.stamp().version(); }
+};
+
+// The checkpoint that the user `named`, or the newest of the run. Errors begin with `asker`, such
+// as "--resume". A caller that wants the tensors passes somewhere to put them.
+absl::StatusOr<Origin> FindOrigin(std::string_view asker, const std::string& named,
+                                  Tensors* tensors = nullptr);
+
+}  // namespace troupe

@@ -1,0 +1,108 @@
+#include "tools/job/prepare.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "models/language/architecture.h"
+#include "runtime/config/budget.h"
+#include "runtime/config/text.h"
+#include "runtime/python/text_guest.h"
+#include "runtime/store/run_files.h"
+#include "tools/job/checks.h"
+
+namespace troupe {
+namespace {
+
+bool IsCommit(const std::string& revision) {
+  return revision.size() == 40 && std::ranges::all_of(revision, absl::ascii_isxdigit);
+}
+
+// No weights are fetched, so a model that cannot be trained costs no long download.
+absl::Status PrepareModel(Job& job) {
+  TROUPE_ASSIGN_OR_RETURN(
+      const ModelFiles files,
+      TextGuest::Create({.config = job.config, .launcher = job.launcher})->FindModel(false));
+  TROUPE_RETURN_IF_ERROR(FitToModel(files.folder, job));
+  if (!files.revision.empty()) job.config.mutable_model()->set_revision(files.revision);
+  return absl::OkStatus();
+}
+
+absl::Status TakeFacts(const TextFacts& facts, bool resumed, Job& job) {
+  DataConfig& data = *job.config.mutable_data();
+  if (resumed && data.has_fingerprint() && data.fingerprint() != facts.fingerprint) {
+    return job.source.Error(
+        "data.path",
+        absl::StrCat("the training prompts are not those of the run that is resumed (there were ",
+                     data.train_prompts(), " with the fingerprint ", data.fingerprint(),
+                     ", and there are ", facts.train_prompts, " with ", facts.fingerprint,
+                     "); restore its data, launcher and tokeniser, or start a new job"));
+  }
+  const EvalConfig& eval = job.config.eval();
+  if (eval.every_iterations() > 0 && eval.episodes() > 0 && facts.validation_prompts == 0) {
+    return job.source.Error(
+        "eval.every_iterations",
+        "there are no held-out prompts to validate on; set data.validation_size, "
+        "data.validation_split or data.validation_path, or set "
+        "eval.every_iterations to 0");
+  }
+  data.set_train_prompts(facts.train_prompts);
+  data.set_validation_prompts(facts.validation_prompts);
+  data.set_fingerprint(facts.fingerprint);
+  return absl::OkStatus();
+}
+
+absl::Status Prepare(Job& job, bool resumed) {
+  if (!TrainsLanguageModel(job.config)) return absl::OkStatus();
+  std::cerr << "Preparing " << Printable(job.config.model().name_or_path(), 1024)
+            << " and its prompts\n";
+  TROUPE_RETURN_IF_ERROR(PrepareModel(job));
+  // The guest would hold the prompts to an earlier launch's.
+  Config asked = job.config;
+  asked.mutable_data()->clear_fingerprint();
+  asked.mutable_data()->clear_train_prompts();
+  asked.mutable_data()->clear_validation_prompts();
+  const auto guest = TextGuest::Create({.config = asked, .launcher = job.launcher});
+  TROUPE_ASSIGN_OR_RETURN(const TextFacts facts, guest->Inspect());
+  for (const std::string& notice : facts.notices) std::cerr << "note: " << notice << "\n";
+  TROUPE_RETURN_IF_ERROR(TakeFacts(facts, resumed, job));
+  // Here the user sees the download, and no replica's time-out runs meanwhile.
+  return guest->FindModel(job.config.model().initialize() == "pretrained").status();
+}
+
+}  // namespace
+
+absl::Status Prepare(Job& job) { return Prepare(job, job.origin.has_value()); }
+
+absl::Status PrepareInRun(const std::filesystem::path& run) {
+  const std::unique_ptr<Store> store = OpenFolderStore(run);
+  Job job;
+  TROUPE_ASSIGN_OR_RETURN(job.source, LoadConfigFile(store->Describe(run_files::kConfig)));
+  TROUPE_ASSIGN_OR_RETURN(job.launcher, ReadLauncher(*store));
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> saved, ListCheckpoints(*store));
+  job.config = job.source.config;
+  TROUPE_RETURN_IF_ERROR(Prepare(job, !saved.empty()));
+  return store->Write(run_files::kConfig, ToToml(job.config),
+                      Store::Durability::kSurvivesPowerLoss);
+}
+
+bool IsPrepared(const Config& config) {
+  return !TrainsLanguageModel(config) || config.data().has_fingerprint();
+}
+
+void InheritPreparation(const Config& prepared, Config& config) {
+  if (!TrainsLanguageModel(config) || !prepared.data().has_fingerprint()) return;
+  ModelConfig& model = *config.mutable_model();
+  // A branch may have moved on since.
+  if (prepared.model().has_revision() && !IsCommit(model.revision())) {
+    model.set_revision(prepared.model().revision());
+  }
+  if (model.max_length() == 0) model.set_max_length(prepared.model().max_length());
+  DataConfig& data = *config.mutable_data();
+  if (!data.has_fingerprint()) data.set_fingerprint(prepared.data().fingerprint());
+  if (!data.has_train_prompts()) data.set_train_prompts(prepared.data().train_prompts());
+  if (!data.has_validation_prompts())
+    data.set_validation_prompts(prepared.data().validation_prompts());
+}
+
+}  // namespace troupe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/status.h"
+#include "tools/job/job.h"
+
+// What a language-model job must learn from its model and its data before any process starts.
+namespace troupe {
+
+// Fetches and checks the model, the prompts and the rewards, says on stderr what the user should
+// know of them, and fills in the job's size and the keys that are found at the launch. It needs
+// Python. An environment's job is left as it is.
+absl::Status Prepare(Job& job);
+
+// The same for the job in a run's folder, whose config it rewrites.
+absl::Status PrepareInRun(const std::filesystem::path& run);
+
+bool IsPrepared(const Config& config);
+
+// Gives `config` what the launch found for `prepared`, where it does not say otherwise.
+void InheritPreparation(const Config& prepared, Config& config);
+
+}  // namespace troupe
