@@ -22,6 +22,7 @@ Machine::Machine(const Config& config, const Recovered& recovered)
     : timing_(config.faults()),
       final_version_(FinalVersion(config)),
       batch_size_(BatchSize(config)),
+      rollout_step_(TrainsLanguageModel(config) ? "a step of generation" : "an environment step"),
       restarted_(recovered.state.epoch() > 0),
       // After a restart the replicas are already up, or already gone.
       deadline_(now_ + (restarted_ ? timing_.heartbeat_timeout : timing_.startup_timeout)),
@@ -32,11 +33,11 @@ Machine::Machine(const Config& config, const Recovered& recovered)
       checkpoint_(recovered.checkpoint),
       committing_(recovered.checkpoint),
       journal_(recovered.recorded_iteration),
-      scoreboard_(config.eval().episodes()),
+      scoreboard_(EvalEpisodes(config)),
       watchdog_(timing_) {
   if (checkpoint_) state_.set_epoch(std::max(state_.epoch(), checkpoint_->epoch));
-  layout_.num_envs = config.env().num_envs();
-  layout_.episodes = config.eval().episodes();
+  layout_.num_envs = SourceCount(config);
+  layout_.episodes = EvalEpisodes(config);
 }
 
 std::vector<Effect> Machine::Handle(absl::Time now, const Event& event) {
@@ -99,7 +100,7 @@ void Machine::On(const Received& received) {
     const std::string why =
         absl::StrCat("was stuck in ",
                      member->activity == wire::Report::SAVING ? "writing a checkpoint"
-                     : id.slot.role == wire::ROLLOUT          ? "an environment step"
+                     : id.slot.role == wire::ROLLOUT          ? rollout_step_
                                                               : "an optimiser step",
                      " for over ", absl::FormatDuration(timing_.progress_timeout),
                      " (faults.progress_timeout_seconds)");
@@ -402,7 +403,7 @@ void Machine::End(bool complete) {
     summary.status = "failed";
     outcome_ = absl::AbortedError(summary.error);
   }
-  if (complete && layout_.episodes > 0) summary.eval = scoreboard_.Result(state_.spaces());
+  if (complete && layout_.episodes > 0) summary.eval = scoreboard_.Result();
   Emit(Finish{std::move(summary)});
 }
 

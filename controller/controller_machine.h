@@ -130,6 +130,7 @@ class Machine {
   const Timing timing_;
   const int64_t final_version_;
   const int64_t batch_size_;
+  const char* const rollout_step_;
   const bool restarted_;
   std::vector<Effect> effects_;
   AwakeClock clock_;

@@ -8,31 +8,35 @@ namespace troupe::controller {
 
 void Scoreboard::Add(const wire::Scores& scores) {
   const Range episodes = FromWire(scores.episodes());
+  const int width = scores.metric_names_size();
   if (Intersect(episodes, {0, std::ssize(returns_)}) != episodes ||
-      scores.returns_size() != episodes.size() || scores.lengths_size() != episodes.size()) {
+      scores.returns_size() != episodes.size() || scores.lengths_size() != episodes.size() ||
+      scores.metrics_size() != episodes.size() * width) {
     return;
   }
-  const int64_t width = scores.metrics_size() / std::max<int64_t>(episodes.size(), 1);
-  if (metrics_.empty()) metrics_.resize(returns_.size() * width);
-  for (int i = 0; i < episodes.size() && metrics_.size() == returns_.size() * width; ++i) {
+  for (int i = 0; i < episodes.size(); ++i) {
     if (lengths_[episodes.begin + i] > 0 || scores.lengths(i) <= 0) continue;
     returns_[episodes.begin + i] = scores.returns(i);
     lengths_[episodes.begin + i] = scores.lengths(i);
-    std::copy_n(scores.metrics().begin() + i * width, width,
-                metrics_.begin() + (episodes.begin + i) * width);
+    for (int metric = 0; metric < width; ++metric) {
+      const float value = scores.metrics(i * width + metric);
+      if (!std::isnan(value)) metrics_[scores.metric_names(metric)][episodes.begin + i] = value;
+    }
     --missing_;
   }
 }
 
-Evaluation Scoreboard::Result(const wire::Spaces& spaces) const {
+Evaluation Scoreboard::Result() const {
   const auto count = static_cast<double>(returns_.size());
   const double mean = std::accumulate(returns_.begin(), returns_.end(), 0.0) / count;
   double squares = 0;
   for (const double value : returns_) squares += (value - mean) * (value - mean);
   std::map<std::string, double> metrics;
-  const size_t width = spaces.episode_metrics_size();
-  for (size_t i = 0; width > 0 && i < metrics_.size(); ++i)
-    metrics[spaces.episode_metrics(i % width)] += metrics_[i] / count;
+  for (const auto& [name, values] : metrics_) {
+    for (const auto& [episode, value] : values) {
+      metrics[name] += value / static_cast<double>(values.size());
+    }
+  }
   return {.episodes = std::ssize(returns_),
           .mean_return = mean,
           .std_return = std::sqrt(squares / count),

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "proto/wire.pb.h"
@@ -20,13 +22,13 @@ class Scoreboard {
   bool complete() const { return missing_ == 0; }
 
   // It must be complete, with an episode or more.
-  Evaluation Result(const wire::Spaces& spaces) const;
+  Evaluation Result() const;
 
  private:
   std::vector<double> returns_;
   std::vector<int64_t> lengths_;  // 0 until the episode is in.
   int64_t missing_;
-  std::vector<float> metrics_;  // [episode, metric]
+  std::map<std::string, std::map<int64_t, float>> metrics_;  // By name and episode.
 };
 
 }  // namespace troupe::controller

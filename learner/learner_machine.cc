@@ -17,7 +17,7 @@ constexpr absl::Duration kRecordDelay = absl::Milliseconds(100);
 
 Machine::Machine(const Config& config, const ProcessId& self, wire::Report introduction)
     : ReplicaMachine(config, self, std::move(introduction)),
-      num_envs_(config.env().num_envs()),
+      num_envs_(SourceCount(config)),
       final_version_(FinalVersion(config)),
       checkpoint_period_(config.checkpoint().every_iterations()),
       inbox_(config.train().max_lag()) {}

@@ -5,6 +5,7 @@
 #include "learner/trainer.h"
 #include "runtime/collective/nccl.h"
 #include "runtime/collective/ring.h"
+#include "runtime/config/budget.h"
 #include "runtime/process/exit.h"
 #include "runtime/store/checkpoint.h"
 
@@ -17,7 +18,7 @@ class Replica {
       : context_(context),
         shell_(context, [this](const auto& event) { Deliver(event); }),
         cores_(context.config.policy(), shell_.pulse(), context.gpu.get()),
-        trainer_(context.config, *context.store, context.gpu.get()) {}
+        trainer_(context.config, *context.store, context.gpu.get(), &shell_.pulse()) {}
 
   absl::Status Run(const std::string& host) {
     wire::Report introduction = ReplicaContext::Introduction();
@@ -64,7 +65,8 @@ class Replica {
   void Perform(const Connect& connect) {
     const wire::Plan& plan = connect.plan;
     LOG(INFO) << "Epoch " << plan.group() << ": rank " << plan.ring_rank() << " of "
-              << plan.ring_size() << ", with " << FromWire(plan.envs()).size() << " environments";
+              << plan.ring_size() << ", with " << FromWire(plan.envs()).size()
+              << (TrainsLanguageModel(context_.config) ? " prompts" : " environments");
     // The trainer holds the last one too, and so it ends on the compute thread.
     collective_ = NewCollective(connect);
     host_peers_ = plan.host_peers();

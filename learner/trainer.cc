@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
+#include "learner/snapshot_broadcast.h"
 #include "runtime/base/finite.h"
 #include "runtime/config/budget.h"
-#include "runtime/data/safetensors.h"
 #include "runtime/metrics/record.h"
 #include "runtime/store/checkpoint.h"
 
@@ -18,8 +17,8 @@ constexpr double kRecentEpisodes = 20;
 
 absl::Status CheckFinite(const Tensors& tensors) {
   for (const wire::Tensor& tensor : tensors) {
-    const std::span floats(reinterpret_cast<const float*>(tensor.data().data()),
-                           tensor.data().size() / sizeof(float));
+    const std::span floats(reinterpret_cast<const float*>(BytesOf(tensor).data()),
+                           BytesOf(tensor).size() / sizeof(float));
     if (tensor.dtype() == wire::F32 && !AllFinite(floats)) {
       return absl::OutOfRangeError(
           absl::StrCat("an update would make ", tensor.name(),
@@ -46,27 +45,25 @@ absl::StatusOr<Connected> Trainer::Run(const Connect& connect,
 }
 
 absl::StatusOr<Restored> Trainer::Run(const Restore& restore) {
-  if (algorithm_ == nullptr) {
-    TROUPE_ASSIGN_OR_RETURN(algorithm_, MakePpo(config_, plan_.spaces(), gpu_));
+  if (trainee_ == nullptr) {
+    TROUPE_ASSIGN_OR_RETURN(trainee_, TrainsLanguageModel(config_)
+                                          ? MakeLanguageTrainee(config_, gpu_ != nullptr, pulse_)
+                                          : MakeAgentTrainee(config_, plan_.spaces(), gpu_));
   }
-  std::string bytes;
+  Tensors tensors;
   if (collective_->rank() == restore.root) {
-    TROUPE_ASSIGN_OR_RETURN(const Tensors origin, Origin(restore));
-    bytes = EncodeSafetensors(origin);
+    TROUPE_ASSIGN_OR_RETURN(tensors, Origin(restore));
   }
-  TROUPE_RETURN_IF_ERROR(Broadcast(*collective_, bytes, restore.root));
-  TROUPE_ASSIGN_OR_RETURN(Tensors tensors, DecodeSafetensors(bytes));
+  TROUPE_RETURN_IF_ERROR(collective_->Barrier());  // Another rank may still be downloading.
+  TROUPE_RETURN_IF_ERROR(BroadcastTensors(*collective_, tensors, restore.root));
   TROUPE_ASSIGN_OR_RETURN(Snapshot snapshot,
                           Unflatten(std::move(tensors), plan_.group(), config_.train().max_lag()));
-  const int64_t state_bytes = config_.env().num_envs() * plan_.spaces().state_bytes();
+  const int64_t state_bytes = SourceCount(config_) * plan_.spaces().state_bytes();
   if (snapshot.stamp.version > 0 && std::ssize(snapshot.env_state) != state_bytes) {
     return absl::DataLossError("the saved state does not fit the environments");
   }
-  TROUPE_RETURN_IF_ERROR(algorithm_->policy().Load(*snapshot.weights.back()));
-  TROUPE_RETURN_IF_ERROR(algorithm_->State().LoadFrom(snapshot.learning));
-  algorithm_->Refresh();
+  TROUPE_RETURN_IF_ERROR(trainee_->Load(*snapshot.weights.back(), snapshot.learning));
   TROUPE_RETURN_IF_ERROR(Close(snapshot));
-  batch_.emplace(plan_.spaces(), config_.algorithm().steps_per_env(), FromWire(plan_.envs()));
   current_ = std::make_shared<Snapshot>(std::move(snapshot));
   since_current_.Lap();
   return Restored{current_};
@@ -86,12 +83,13 @@ absl::StatusOr<Trained> Trainer::Run(Device device, const Train& train) {
   TROUPE_RETURN_IF_ERROR(Tally(train, next->totals, record));
   const std::string iteration = absl::StrCat("iteration ", record.iteration());
   TROUPE_RETURN_IF_ERROR(
-      Annotate(algorithm_->Train(device, *batch_, current_->stamp.version, *collective_, record),
-               iteration));
+      Annotate(trainee_->Train(device, current_->stamp.version, *collective_, record), iteration));
   const double learned_at = since_current_.Seconds();
-  TROUPE_RETURN_IF_ERROR(GatherShares(
-      *collective_, std::as_writable_bytes(std::span(next->env_state)), config_.env().num_envs()));
-  Capture(*next);
+  if (!next->env_state.empty()) {
+    TROUPE_RETURN_IF_ERROR(GatherShares(
+        *collective_, std::as_writable_bytes(std::span(next->env_state)), SourceCount(config_)));
+  }
+  TROUPE_RETURN_IF_ERROR(Capture(*next));
   TROUPE_RETURN_IF_ERROR(Annotate(Close(*next), iteration));
 
   const double seconds = since_current_.Lap();
@@ -108,9 +106,9 @@ absl::StatusOr<Trained> Trainer::Run(Device device, const Train& train) {
 absl::StatusOr<Tensors> Trainer::Origin(const Restore& restore) {
   if (restore.held != nullptr) return Flatten(*restore.held);
   if (!restore.checkpoint) {
-    algorithm_->Initialize();
+    TROUPE_RETURN_IF_ERROR(trainee_->Initialize());
     Snapshot first;
-    Capture(first);
+    TROUPE_RETURN_IF_ERROR(Capture(first));
     return Flatten(first);
   }
   TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest, ReadNewestCheckpoint(store_));
@@ -123,12 +121,12 @@ absl::StatusOr<Tensors> Trainer::Origin(const Restore& restore) {
 
 absl::Status Trainer::Assemble(const Train& train, Snapshot& next) {
   const int64_t state_bytes = plan_.spaces().state_bytes();
-  next.env_state.resize(config_.env().num_envs() * state_bytes);
-  batch_->ClearEpisodes();
+  next.env_state.resize(SourceCount(config_) * state_bytes);
+  trainee_->Begin(FromWire(plan_.envs()));
   for (const Message& message : train.fragments) {
     const wire::Fragment& fragment = message->fragment();
     const Range envs = FromWire(fragment.envs());
-    absl::Status status = UnpackFragment(fragment, *batch_);
+    absl::Status status = trainee_->Add(fragment);
     if (status.ok() && std::ssize(fragment.end_state()) != envs.size() * state_bytes) {
       status = absl::DataLossError("its end state has the wrong size");
     }
@@ -148,11 +146,8 @@ absl::Status Trainer::Tally(const Train& train, Totals& totals, wire::Record& re
   struct Part {
     double episodes, returns, lengths, lag, collect_seconds;
   };
-  const auto sum = [](const auto& values) {
-    return std::accumulate(values.begin(), values.end(), 0.0);
-  };
-  Part mine{static_cast<double>(batch_->episode_returns.size()), sum(batch_->episode_returns),
-            sum(batch_->episode_lengths), 0, 0};
+  const Trainee::Episodes own = trainee_->episodes();
+  Part mine{own.count, own.returns, own.lengths, 0, 0};
   for (const Message& message : train.fragments) {
     const wire::Fragment& fragment = message->fragment();
     mine.lag = std::max<double>(mine.lag, fragment.batch() - fragment.weights_version());
@@ -179,21 +174,6 @@ absl::Status Trainer::Tally(const Train& train, Totals& totals, wire::Record& re
   AddMetric(record, "time/collect_seconds", job.collect_seconds);
   if (!train.fragments.empty())
     record.mutable_metrics()->MergeFrom(train.fragments[0]->fragment().timers());
-  return TallyEpisodeMetrics(job.episodes, record);
-}
-
-absl::Status Trainer::TallyEpisodeMetrics(double episodes, wire::Record& record) {
-  const auto& names = plan_.spaces().episode_metrics();
-  if (names.empty() || episodes == 0) return absl::OkStatus();
-  std::vector<double> sums(names.size());
-  for (size_t i = 0; i < batch_->episode_metrics.size(); ++i)
-    sums[i % sums.size()] += batch_->episode_metrics[i];
-  TROUPE_ASSIGN_OR_RETURN(const std::vector<double> parts, Gather<double>(*collective_, sums));
-  for (int metric = 0; metric < names.size(); ++metric) {
-    double sum = 0;
-    for (size_t i = metric; i < parts.size(); i += sums.size()) sum += parts[i];
-    AddMetric(record, names[metric], sum / episodes);
-  }
   return absl::OkStatus();
 }
 
@@ -201,6 +181,7 @@ absl::Status Trainer::TallyEpisodeMetrics(double episodes, wire::Record& record)
 absl::Status Trainer::Close(Snapshot& next) {
   TROUPE_RETURN_IF_ERROR(CheckFinite(next.weights.back()->tensors()));
   TROUPE_RETURN_IF_ERROR(CheckFinite(next.learning));
+  if (collective_->size() == 1) return collective_->Barrier();
   using Checksums = std::array<uint32_t, 3>;
   const Checksums mine = {next.weights.back()->checksum(), Seal(next.learning),
                           Crc32c(next.env_state)};
@@ -211,14 +192,15 @@ absl::Status Trainer::Close(Snapshot& next) {
       absl::StrCat("learner rank ", other - all.begin(), " has other weights than this one"));
 }
 
-void Trainer::Capture(Snapshot& next) {
-  auto weights = std::make_shared<wire::Weights>(algorithm_->policy().Export());
+absl::Status Trainer::Capture(Snapshot& next) {
+  auto weights = std::make_shared<wire::Weights>();
+  TROUPE_RETURN_IF_ERROR(trainee_->Capture(*weights, next.learning));
   ToWire(next.stamp, weights->mutable_stamp());
   next.weights.push_back(std::move(weights));
   if (std::ssize(next.weights) > config_.train().max_lag() + 1) {
     next.weights.erase(next.weights.begin());
   }
-  algorithm_->State().AppendTo(next.learning);
+  return absl::OkStatus();
 }
 
 }  // namespace troupe::learner

@@ -9,4 +9,8 @@ troupe_library(envs NUMERIC
 
 troupe_library(actor SOURCES actor.cc DEPS troupe_envs troupe_models)
 
-troupe_library(rollout SOURCES replica.cc DEPS troupe_actor troupe_replica troupe_rollout_machine)
+troupe_library(writer SOURCES text/writer.cc
+               DEPS troupe_language troupe_language_wire troupe_python absl::log)
+
+troupe_library(rollout SOURCES replica.cc
+               DEPS troupe_actor troupe_replica troupe_rollout_machine troupe_writer)

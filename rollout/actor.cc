@@ -99,6 +99,7 @@ absl::StatusOr<wire::Scores> Actor::Run(Device device, const Evaluate& evaluate)
   TROUPE_RETURN_IF_ERROR(Adopt(device, evaluate.weights));
   wire::Scores scores;
   ToWire(evaluate.episodes, scores.mutable_episodes());
+  *scores.mutable_metric_names() = kind_.spaces.episode_metrics();
   const auto [begin, end] = evaluate.episodes;
   for (int64_t first = begin; first < end; first += kEpisodesAtOnce) {
     TROUPE_RETURN_IF_ERROR(

@@ -8,16 +8,15 @@
 
 #include "absl/status/statusor.h"
 #include "models/policy.h"
+#include "rollout/collector.h"
 #include "rollout/envs/simulation.h"
-#include "rollout/rollout_machine.h"
 #include "runtime/data/fragment.h"
 #include "runtime/device/graph.h"
 
 namespace troupe::rollout {
 
-// A rollout replica's compute: it runs a policy in environments. Use it from one thread, and with
-// Devices that all have one stream, or none.
-class Actor {
+// The Collector of a job with environments: it runs a policy in them.
+class Actor final : public Collector {
  public:
   // Takes what the recorder kept of one environment in one iteration.
   using Keep = std::function<void(int64_t iteration, int64_t env, const Tensors& terms)>;
@@ -27,10 +26,10 @@ class Actor {
         Keep keep = {})
       : config_(config), kind_(kind), cancelled_(cancelled), keep_(std::move(keep)) {}
 
-  absl::StatusOr<std::vector<wire::Fragment>> Run(Device device, const Collect& collect);
+  absl::StatusOr<std::vector<wire::Fragment>> Run(Device device, const Collect& collect) override;
 
   // One episode in each of its own environments, so that short episodes are not favoured.
-  absl::StatusOr<wire::Scores> Run(Device device, const Evaluate& evaluate);
+  absl::StatusOr<wire::Scores> Run(Device device, const Evaluate& evaluate) override;
 
  private:
   // Environments, and the graph of one step of the policy in them.

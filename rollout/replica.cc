@@ -3,15 +3,17 @@
 #include "absl/log/log.h"
 #include "rollout/actor.h"
 #include "rollout/rollout_machine.h"
+#include "rollout/text/writer.h"
+#include "runtime/config/budget.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/process/exit.h"
 
 namespace troupe::rollout {
 namespace {
 
-wire::Report Introduction(const EnvironmentKind& kind) {
+wire::Report Introduction(const std::optional<EnvironmentKind>& kind) {
   wire::Report report = ReplicaContext::Introduction();
-  *report.mutable_spaces() = kind.spaces;
+  *report.mutable_spaces() = kind ? kind->spaces : wire::Spaces();
   return report;
 }
 
@@ -24,12 +26,18 @@ void KeepRecording(Store* store, int64_t iteration, int64_t env, const Tensors& 
 
 class Replica {
  public:
-  Replica(const ReplicaContext& context, const EnvironmentKind& kind)
+  // With no kind of environment, it writes text.
+  Replica(const ReplicaContext& context, const std::optional<EnvironmentKind>& kind,
+          std::optional<Launcher> launcher)
       : shell_(context, [this](const auto& event) { Deliver(event); }),
         machine_(context.config, context.self, Introduction(kind)),
+        sources_(kind ? "stepping environments" : "completing prompts"),
         cores_(context.config.rollout(), shell_.pulse(), context.gpu.get()),
-        actor_(context.config, kind, cancelled_,
-               std::bind_front(KeepRecording, context.store.get())) {}
+        collector_(
+            kind ? std::make_unique<Actor>(context.config, *kind, cancelled_,
+                                           std::bind_front(KeepRecording, context.store.get()))
+                 : MakeWriter(context.config, std::move(launcher), *context.store, shell_.pulse(),
+                              cancelled_)) {}
 
   absl::Status Run() { return shell_.Run(); }
 
@@ -53,7 +61,7 @@ class Replica {
 
   void Perform(const Collect& collect) {
     if (collect.env_state) {
-      LOG(INFO) << "Epoch " << machine_.epoch() << ": stepping environments " << collect.envs.begin
+      LOG(INFO) << "Epoch " << machine_.epoch() << ": " << sources_ << " " << collect.envs.begin
                 << " to " << collect.envs.end - 1 << " from batch " << collect.batch;
     }
     Work(collect, [](std::vector<wire::Fragment> fragments) {
@@ -71,7 +79,7 @@ class Replica {
     cancelled_ = false;
     shell_.Compute(
         [=, this]() -> Event {
-          auto result = actor_.Run(cores_.Share(order.host_peers), order);
+          auto result = collector_->Run(cores_.Share(order.host_peers), order);
           if (result.ok()) return to_event(*std::move(result));
           LOG_IF(ERROR, !absl::IsCancelled(result.status())) << result.status().message();
           return WorkFailed{result.status()};
@@ -81,19 +89,27 @@ class Replica {
 
   ReplicaShell shell_;
   Machine machine_;
+  const char* const sources_;
   std::atomic<bool> cancelled_ = false;
   // Used on the compute thread alone.
   Cores cores_;
-  Actor actor_;
+  const std::unique_ptr<Collector> collector_;
 };
 
 }  // namespace
 
 void RunReplica(const ReplicaContext& context) {
-  const absl::StatusOr<EnvironmentKind> kind =
+  if (TrainsLanguageModel(context.config)) {
+    const auto launcher = ReadLauncher(*context.store);
+    if (!launcher.ok()) ExitProcess(launcher.status());
+    Replica replica(context, std::nullopt, *launcher);
+    ExitProcess(replica.Run());
+  }
+  const absl::StatusOr<EnvironmentKind> found =
       EnvironmentOf({context.config, "the run's config", {}});
-  if (!kind.ok()) ExitProcess(kind.status());
-  Replica replica(context, *kind);
+  if (!found.ok()) ExitProcess(found.status());
+  const std::optional kind = *found;
+  Replica replica(context, kind, std::nullopt);
   ExitProcess(replica.Run());
 }
 

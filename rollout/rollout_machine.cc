@@ -175,7 +175,8 @@ void Machine::StartWork() {
     std::vector<Range> parts(learners_.size());
     std::ranges::transform(learners_, parts.begin(), &Learner::envs);
     Emit(Collect{next_batch_, weights, envs, std::move(parts),
-                 std::exchange(env_state_, std::nullopt), plan().host_peers()});
+                 std::exchange(env_state_, std::nullopt), plan().host_peers(),
+                 weights_.begin()->second});
     work_ = Work::kCurrent;
   } else if (!episodes.empty() && !scores_ && weights_.contains(final_version_)) {
     Emit(Evaluate{weights_[final_version_], episodes, plan().host_peers()});

@@ -25,6 +25,8 @@ struct Collect {
   // Set when the environments do not go on from the last Collect; empty to reset them.
   std::optional<std::string> env_state;
   int host_peers;
+  // The oldest version that the batch may use, which is the same on every rollout.
+  WeightsPtr oldest = nullptr;
 };
 
 struct Evaluate {

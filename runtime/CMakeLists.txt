@@ -9,7 +9,9 @@ endif()
 
 add_subdirectory(config)
 
-troupe_library(data NUMERIC SOURCES data/fragment.cc data/safetensors.cc data/tensor.cc
+troupe_library(data NUMERIC
+               SOURCES data/bulk.cc data/completions.cc data/fragment.cc data/safetensors.cc
+                       data/tensor.cc
                DEPS troupe_proto absl::crc32c absl::statusor absl::strings
                     nlohmann_json::nlohmann_json)
 
@@ -33,8 +35,8 @@ troupe_library(store
 
 troupe_library(event_loop SOURCES process/event_loop.cc DEPS absl::time asio)
 
-troupe_library(rpc SOURCES rpc/switchboard.cc rpc/transport.cc
-               DEPS troupe_credentials troupe_event_loop troupe_proto absl::log gRPC::grpc++)
+troupe_library(rpc SOURCES rpc/parcel.cc rpc/switchboard.cc rpc/transport.cc
+               DEPS troupe_credentials troupe_data troupe_event_loop absl::log gRPC::grpc++)
 
 troupe_library(replica SOURCES process/replica_shell.cc
                DEPS troupe_config troupe_gpu troupe_rpc troupe_store)

@@ -54,6 +54,9 @@ absl::StatusOr<std::vector<T>> Gather(Collective& collective, std::span<const T>
 // Completes `rows`, a table of `count` equal rows of which each rank holds its Share.
 absl::Status GatherShares(Collective& collective, std::span<std::byte> rows, int64_t count);
 
+// Every rank's bytes, in rank order.
+absl::StatusOr<std::vector<std::string>> GatherBytes(Collective& collective, std::string_view mine);
+
 // Makes every rank's `bytes` those of `root`.
 absl::Status Broadcast(Collective& collective, std::string& bytes, int root);
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "absl/strings/str_join.h"
 #include "runtime/base/range.h"
 #include "runtime/data/json.h"
 
@@ -43,31 +44,44 @@ Tensors ReadTensors(const Json& header, std::string_view data) {
   }
   if (covered != std::ssize(data)) throw std::invalid_argument("its size does not fit its header");
   for (int i = 0; i < tensors.size(); ++i) {
-    tensors[i].set_data(data.substr(ranges[i].begin, ranges[i].size()));
+    const std::string_view bytes = data.substr(ranges[i].begin, ranges[i].size());
+    if (ranges[i].size() < kMinBulkBytes) {
+      tensors[i].set_data(bytes);
+      continue;
+    }
+    tensors[i].set_bulk_bytes(ranges[i].size());
+    const absl::StatusOr<std::span<char>> room = AttachBulk(tensors[i]);
+    if (!room.ok()) throw std::runtime_error(std::string(room.status().message()));
+    std::ranges::copy(bytes, room->begin());
   }
   return tensors;
 }
 
 }  // namespace
 
-std::string EncodeSafetensors(const Tensors& tensors) {
-  Json header = Json::object();
+std::vector<std::string_view> SafetensorsPieces(const Tensors& tensors, std::string& header) {
+  std::vector<std::string_view> pieces(1);
+  Json entries = Json::object();
   size_t offset = 0;
   for (const wire::Tensor& tensor : tensors) {
-    header[std::string(tensor.name())] = {
+    const std::string_view bytes = pieces.emplace_back(BytesOf(tensor));
+    entries[std::string(tensor.name())] = {
         {"dtype", wire::Dtype_Name(tensor.dtype())},
         {"shape", Shape(tensor.shape().begin(), tensor.shape().end())},
-        {"data_offsets", {offset, offset + tensor.data().size()}}};
-    offset += tensor.data().size();
+        {"data_offsets", {offset, offset + bytes.size()}}};
+    offset += bytes.size();
   }
-  std::string text = DumpJson(header);
+  std::string text = DumpJson(entries);
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t length = text.size();
-  std::string bytes(reinterpret_cast<const char*>(&length), sizeof(length));
-  bytes.reserve(sizeof(length) + length + offset);
-  bytes += text;
-  for (const wire::Tensor& tensor : tensors) bytes += tensor.data();
-  return bytes;
+  header = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+  pieces.front() = header;
+  return pieces;
+}
+
+std::string EncodeSafetensors(const Tensors& tensors) {
+  std::string header;
+  return absl::StrJoin(SafetensorsPieces(tensors, header), "");
 }
 
 absl::StatusOr<Tensors> DecodeSafetensors(std::string_view bytes) {

@@ -26,14 +26,15 @@ bool HasLayout(const wire::Tensor& tensor, wire::Dtype dtype, const Shape& shape
     if (length < 0 || (length != shape[axis] && shape[axis] != kAnyLength)) return false;
     if (__builtin_mul_overflow(bytes, length, &bytes)) return false;
   }
-  return tensor.shard_offset() == 0 && bytes == std::ssize(tensor.data());
+  return tensor.shard_offset() == 0 && bytes == std::ssize(BytesOf(tensor));
 }
 
 }  // namespace
 
 int64_t ElementBytes(wire::Dtype dtype) {
   if (dtype == wire::U8) return 1;
-  return dtype == wire::F32 ? 4 : 8;
+  if (dtype == wire::BF16) return 2;
+  return dtype == wire::F32 || dtype == wire::I32 ? 4 : 8;
 }
 
 uint32_t Crc32c(std::string_view bytes) {
@@ -52,27 +53,32 @@ std::string& AddTensorBytes(Tensors& tensors, std::string_view name, wire::Dtype
   return *tensor.mutable_data();
 }
 
+absl::Status CheckLayout(const wire::Tensor& tensor, wire::Dtype dtype, const Shape& shape) {
+  if (HasLayout(tensor, dtype, shape)) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrCat("tensor ", tensor.name(), " is ", wire::Dtype_Name(tensor.dtype()), "[",
+                   absl::StrJoin(tensor.shape(), ","), "] in ", BytesOf(tensor).size(),
+                   " bytes, not ", wire::Dtype_Name(dtype), "[", absl::StrJoin(shape, ","), "]"));
+}
+
 absl::StatusOr<std::string_view> FindTensorBytes(const Tensors& tensors, std::string_view name,
                                                  wire::Dtype dtype, const Shape& shape) {
   for (const wire::Tensor& tensor : tensors) {
     if (tensor.name() != name) continue;
-    if (HasLayout(tensor, dtype, shape)) return tensor.data();
-    return absl::DataLossError(
-        absl::StrCat("tensor ", name, " is ", wire::Dtype_Name(tensor.dtype()), "[",
-                     absl::StrJoin(tensor.shape(), ","), "] in ", tensor.data().size(),
-                     " bytes, not ", wire::Dtype_Name(dtype), "[", absl::StrJoin(shape, ","), "]"));
+    TROUPE_RETURN_IF_ERROR(CheckLayout(tensor, dtype, shape));
+    return BytesOf(tensor);
   }
   return absl::DataLossError(absl::StrCat("tensor ", name, " is missing"));
 }
 
 uint32_t Seal(Tensors& tensors) {
-  for (wire::Tensor& tensor : tensors) tensor.set_crc32c(Crc32c(tensor.data()));
+  for (wire::Tensor& tensor : tensors) tensor.set_crc32c(Crc32c(BytesOf(tensor)));
   return CombinedChecksum(tensors);
 }
 
 absl::Status Verify(const Tensors& tensors, uint32_t checksum) {
   for (const wire::Tensor& tensor : tensors) {
-    if (Crc32c(tensor.data()) != tensor.crc32c()) {
+    if (Crc32c(BytesOf(tensor)) != tensor.crc32c()) {
       return absl::DataLossError(absl::StrCat("tensor ", tensor.name(), " fails its checksum"));
     }
   }

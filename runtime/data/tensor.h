@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "proto/wire.pb.h"
 #include "runtime/base/status.h"
+#include "runtime/data/bulk.h"
 
 // Named arrays, as weights, fragments and checkpoints hold them.
 namespace troupe {
@@ -21,6 +22,7 @@ constexpr wire::Dtype DtypeOf() {
   if constexpr (std::is_same_v<T, float>) return wire::F32;
   if constexpr (std::is_same_v<T, double>) return wire::F64;
   if constexpr (std::is_same_v<T, int64_t>) return wire::I64;
+  if constexpr (std::is_same_v<T, int32_t>) return wire::I32;
   if constexpr (std::is_same_v<T, uint8_t>) return wire::U8;
 }
 
@@ -31,9 +33,11 @@ uint32_t Crc32c(std::string_view bytes);
 std::string& AddTensorBytes(Tensors& tensors, std::string_view name, wire::Dtype dtype,
                             const Shape& shape);
 
-// The bytes of the named tensor, or DataLoss unless it has this type and shape. A first dimension
-// of kAnyLength accepts any length.
+// DataLoss unless it has this type and shape. A first dimension of kAnyLength accepts any length.
 inline constexpr int64_t kAnyLength = -1;
+absl::Status CheckLayout(const wire::Tensor& tensor, wire::Dtype dtype, const Shape& shape);
+
+// The bytes of the named tensor, if it passes that check.
 absl::StatusOr<std::string_view> FindTensorBytes(const Tensors& tensors, std::string_view name,
                                                  wire::Dtype dtype, const Shape& shape);
 

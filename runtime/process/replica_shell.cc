@@ -24,6 +24,7 @@ TransportOptions DataTransport(const ReplicaContext& context) {
   TransportOptions options;
   options.credentials = context.credentials;
   options.max_message_bytes = kMaxDataMessageBytes + (1 << 20);
+  options.max_bulk_bytes = kMaxBulkBytes;
   options.max_queued_bytes =
       std::max(kMaxDataMessageBytes, context.config.train().max_queue_bytes());
   return options;
@@ -91,7 +92,7 @@ ReplicaShell::ReplicaShell(const ReplicaContext& context, std::function<void(Com
     : context_(context),
       deliver_(std::move(deliver)),
       switchboard_(loop_, DataTransport(context),
-                   {.on_message = [this](Received received) { deliver_(std::move(received)); },
+                   {.on_message = std::bind_front(&ReplicaShell::OnMessage, this),
                     .on_closed = std::bind_front(&ReplicaShell::OnClosed, this)}) {}
 
 absl::Status ReplicaShell::Run() {
@@ -126,6 +127,12 @@ void ReplicaShell::ExitIfGpuFailed() const {
   if (context_.gpu == nullptr) return;
   if (const absl::StatusOr<bool> idle = context_.gpu->Poll(); !idle.ok())
     ExitProcess(idle.status());
+}
+
+void ReplicaShell::OnMessage(Received received) {
+  // Waiting for weights that are on their way is no stall.
+  if (received.message->body_case() == wire::Envelope::BODY_NOT_SET) pulse_.Beat();
+  deliver_(std::move(received));
 }
 
 void ReplicaShell::OnClosed(const LinkClosed& closed, const absl::Status& cause) {

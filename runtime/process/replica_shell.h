@@ -86,6 +86,7 @@ class ReplicaShell {
  private:
   // Only a new process can use the GPU again, and the job need not fail with this one.
   void ExitIfGpuFailed() const;
+  void OnMessage(Received received);
   void OnClosed(const LinkClosed& closed, const absl::Status& cause);
 
   const ReplicaContext& context_;

@@ -22,9 +22,9 @@ void Switchboard::Perform(const Send& send) {
   }
   if (send.message != last_message_) {
     last_message_ = send.message;
-    last_bytes_ = std::make_shared<const std::string>(send.message->SerializeAsString());
+    last_parcel_ = Wrap(*send.message);
   }
-  found->second->Send(last_bytes_);
+  found->second->Send(last_parcel_);
 }
 
 void Switchboard::Perform(const Disconnect& disconnect) {

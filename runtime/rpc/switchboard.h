@@ -39,7 +39,7 @@ class Switchboard {
   std::map<std::shared_ptr<Link>, ProcessId> peers_;
   // Weights go to many peers in a row, and are serialised once.
   Message last_message_;
-  Bytes last_bytes_;
+  Parcel last_parcel_;
   std::unique_ptr<Transport> transport_;
 };
 

@@ -7,10 +7,14 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "absl/log/log.h"
 #include "absl/strings/strip.h"
+#include "runtime/base/status.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/protocol/messages.h"
 
 namespace troupe {
 namespace {
@@ -18,6 +22,10 @@ namespace {
 constexpr std::string_view kMethod = "/troupe.Wire/Link";
 constexpr std::string_view kTlsPrefix = "tls:";
 constexpr size_t kChunkBytes = 1 << 20;
+constexpr double kSignOfLifeSeconds = 0.05;
+
+// A chunk's first byte.
+enum Mark : char { kMore = 0, kLast = 1, kBulk = 2 };
 
 // What a transport's links share with it.
 class Registry {
@@ -59,15 +67,15 @@ class Stream : public Reactor, public Link, public std::enable_shared_from_this<
  public:
   explicit Stream(Registry& registry) : registry_(registry) {}
 
-  void Send(Bytes envelope) final {
+  void Send(Parcel parcel) final {
     const std::scoped_lock lock(mutex_);
     if (ended_) return;
     // One message may always wait, so that only a backlog closes a link.
-    queued_bytes_ += std::ssize(*envelope);
+    queued_bytes_ += std::ssize(*parcel.envelope);
     if (!queue_.empty() && queued_bytes_ > registry_.options().max_queued_bytes) {
       return End(absl::ResourceExhaustedError("the peer does not read what it is sent"));
     }
-    queue_.push_back(std::move(envelope));
+    queue_.push_back(std::move(parcel));
     if (queue_.size() == 1) WriteChunk();
   }
 
@@ -76,9 +84,13 @@ class Stream : public Reactor, public Link, public std::enable_shared_from_this<
   void OnWriteDone(bool ok) final {
     const std::scoped_lock lock(mutex_);
     if (!ok || ended_) return;  // The pending read fails too, and ends the stream.
-    if (written_ == queue_.front()->size()) {
-      queued_bytes_ -= written_;
+    if (written_ == Piece().size()) {
       written_ = 0;
+      ++piece_;
+    }
+    if (piece_ > queue_.front().bulk.size()) {
+      queued_bytes_ -= std::ssize(*queue_.front().envelope);
+      piece_ = 0;
       queue_.pop_front();
     }
     if (!queue_.empty()) WriteChunk();
@@ -126,15 +138,23 @@ class Stream : public Reactor, public Link, public std::enable_shared_from_this<
     Hangup(reason);
   }
 
+  std::string_view Piece() {
+    Parcel& parcel = queue_.front();
+    return piece_ == 0 ? std::string_view(*parcel.envelope) : parcel.bulk[piece_ - 1].Flatten();
+  }
+
   void WriteChunk() {
-    const Bytes& envelope = queue_.front();
-    const size_t length = std::min(kChunkBytes, envelope->size() - written_);
-    const char last = written_ + length == envelope->size() ? 1 : 0;
+    const std::string_view piece = Piece();
+    const size_t length = std::min(kChunkBytes, piece.size() - written_);
+    const char mark = piece_ > 0 ? kBulk : written_ + length == piece.size() ? kLast : kMore;
+    // gRPC may read the slice after the queue has been cleared.
+    auto* owner = new Parcel{queue_.front().envelope};
+    if (piece_ > 0) owner->bulk = {queue_.front().bulk[piece_ - 1]};
     const grpc::Slice slices[] = {
-        grpc::Slice(&last, 1),
+        grpc::Slice(&mark, 1),
         grpc::Slice(
-            const_cast<char*>(envelope->data()) + written_, length,
-            [](void* owner) { delete static_cast<Bytes*>(owner); }, new Bytes(envelope))};
+            const_cast<char*>(piece.data()) + written_, length,
+            [](void* parcel) { delete static_cast<Parcel*>(parcel); }, owner)};
     written_ += length;
     outgoing_ = grpc::ByteBuffer(slices, 2);
     this->StartWrite(&outgoing_);
@@ -149,22 +169,37 @@ class Stream : public Reactor, public Link, public std::enable_shared_from_this<
     if (assembled_.size() + incoming_.Length() - 1 > static_cast<size_t>(limit)) {
       return absl::ResourceExhaustedError(absl::StrCat("a message is over ", limit, " bytes"));
     }
-    int last = -1;
+    const bool in_bulk = unwrapper_.wants_bulk();
+    std::optional<char> mark;
     for (const grpc::Slice& slice : slices) {
       std::string_view bytes(reinterpret_cast<const char*>(slice.begin()), slice.size());
-      if (last < 0 && !bytes.empty()) {
-        last = static_cast<unsigned char>(bytes.front());
+      if (!mark && !bytes.empty()) {
+        mark = bytes.front();
         bytes.remove_prefix(1);
       }
-      assembled_.append(bytes);
+      if (in_bulk) {
+        TROUPE_RETURN_IF_ERROR(unwrapper_.Add(bytes));
+      } else {
+        assembled_.append(bytes);
+      }
     }
-    if (last == 0) return absl::OkStatus();
-    auto envelope = std::make_shared<wire::Envelope>();
-    if (last != 1 || !envelope->ParseFromString(assembled_) || !envelope->has_from()) {
+    if (in_bulk ? mark != kBulk : mark != kMore && mark != kLast) {
       return absl::InvalidArgumentError("a message is malformed");
     }
-    assembled_.clear();
-    registry_.options().on_message(shared_from_this(), std::move(envelope));
+    if (mark == kMore) return absl::OkStatus();
+    if (mark == kLast) {
+      TROUPE_RETURN_IF_ERROR(unwrapper_.Begin(assembled_, registry_.options().max_bulk_bytes));
+      assembled_.clear();
+      since_sign_.Lap();
+    }
+    if (!unwrapper_.wants_bulk()) {
+      registry_.options().on_message(shared_from_this(), unwrapper_.Take());
+    } else if (since_sign_.Seconds() > kSignOfLifeSeconds) {
+      since_sign_.Lap();
+      const wire::Envelope& coming = unwrapper_.peek();
+      registry_.options().on_message(shared_from_this(),
+                                     NewEnvelope(FromWire(coming.from()), coming.epoch()));
+    }
     return absl::OkStatus();
   }
 
@@ -172,11 +207,14 @@ class Stream : public Reactor, public Link, public std::enable_shared_from_this<
   // Used by the one pending read alone.
   grpc::ByteBuffer incoming_;
   std::string assembled_;
+  Unwrapper unwrapper_;
+  Stopwatch since_sign_;
 
   std::mutex mutex_;  // Guards all below.
-  std::deque<Bytes> queue_;
+  std::deque<Parcel> queue_;
   int64_t queued_bytes_ = 0;
-  size_t written_ = 0;  // Of the queue's front.
+  size_t piece_ = 0;    // Of the queue's front: its envelope, and then each bulk.
+  size_t written_ = 0;  // Of that piece.
   grpc::ByteBuffer outgoing_;
   bool ended_ = false;
   absl::Status reason_;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <ranges>
 
+#include "absl/crc/crc32c.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
@@ -110,11 +111,18 @@ absl::StatusOr<std::vector<int64_t>> ListCheckpoints(const Store& store) {
 }
 
 absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard) {
-  const std::string bytes = EncodeSafetensors(tensors);
+  std::string header;
+  const std::vector<std::string_view> pieces = SafetensorsPieces(tensors, header);
+  int64_t bytes = 0;
+  absl::crc32c_t checksum{};
+  for (const std::string_view piece : pieces) {
+    bytes += std::ssize(piece);
+    checksum = absl::ExtendCrc32c(checksum, piece);
+  }
   shard.set_file(absl::StrCat("state-epoch", shard.stamp().epoch(), ".safetensors"));
-  shard.set_bytes(std::ssize(bytes));
-  shard.set_crc32c(Crc32c(bytes));
-  return store.Write(Join(CheckpointFolder(shard.stamp().version()), shard.file()), bytes,
+  shard.set_bytes(bytes);
+  shard.set_crc32c(static_cast<uint32_t>(checksum));
+  return store.Write(Join(CheckpointFolder(shard.stamp().version()), shard.file()), pieces,
                      kDurable);
 }
 

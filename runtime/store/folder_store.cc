@@ -33,14 +33,14 @@ class FolderStore final : public Store {
   std::string Describe(std::string_view path) const override { return Full(path); }
 
   absl::StatusOr<int64_t> Size(std::string_view path) const override {
-    struct stat info{};
+    struct stat info {};
     if (stat(Full(path).c_str(), &info) != 0) return Error("read", path);
     return info.st_size;
   }
 
   absl::StatusOr<std::string> Read(std::string_view path, int64_t offset) const override {
     const Descriptor file(open(Full(path).c_str(), O_RDONLY | O_CLOEXEC));
-    struct stat info{};
+    struct stat info {};
     if (!file.valid() || fstat(file.get(), &info) != 0) return Error("read", path);
     std::string bytes(std::max<int64_t>(info.st_size - offset, 0), '\0');
     for (size_t done = 0; done < bytes.size();) {
@@ -65,12 +65,13 @@ class FolderStore final : public Store {
     return names;
   }
 
-  absl::Status Write(std::string_view path, std::string_view bytes,
+  absl::Status Write(std::string_view path, std::span<const std::string_view> pieces,
                      Durability durability) override {
     const bool sync = durability == Durability::kSurvivesPowerLoss;
     const std::string draft = absl::StrCat(path, ".", absl::Hex(next_draft_++), ".tmp");
     const Descriptor file = Create(draft, O_TRUNC);
-    if (!file.valid() || !WriteAll(file.get(), bytes) || (sync && fsync(file.get()) != 0) ||
+    const auto put = [&](std::string_view piece) { return WriteAll(file.get(), piece); };
+    if (!file.valid() || !std::ranges::all_of(pieces, put) || (sync && fsync(file.get()) != 0) ||
         rename(Full(draft).c_str(), Full(path).c_str()) != 0) {
       const absl::Status error = Error("write", path);
       unlink(Full(draft).c_str());

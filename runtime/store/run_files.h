@@ -15,6 +15,7 @@ inline constexpr std::string_view kMetrics = "metrics.jsonl";
 inline constexpr std::string_view kTensorBoard = "tensorboard";
 inline constexpr std::string_view kLogs = "logs";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
+inline constexpr std::string_view kSamples = "samples";
 inline constexpr std::string_view kStatus = "status.json";
 inline constexpr std::string_view kSummary = "summary.json";
 inline constexpr std::string_view kLauncher = ".launcher/launcher.json";

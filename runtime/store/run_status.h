@@ -48,7 +48,7 @@ struct Evaluation {
   double min_return = 0;
   double max_return = 0;
   double mean_length = 0;
-  std::map<std::string, double> metrics = {};  // The means of a managed task's own.
+  std::map<std::string, double> metrics = {};  // The means of a task's or the rewards' own.
 };
 
 struct RunSummary {

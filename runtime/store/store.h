@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,7 +28,8 @@ class Store {
   virtual absl::StatusOr<std::vector<std::string>> List(std::string_view folder) const = 0;
 
   // Readers see the old file or the new one, never a part.
-  virtual absl::Status Write(std::string_view path, std::string_view bytes, Durability) = 0;
+  virtual absl::Status Write(std::string_view path, std::span<const std::string_view> pieces,
+                             Durability) = 0;
   // Adds all of `bytes` or, on an error, none.
   virtual absl::Status Append(std::string_view path, std::string_view bytes) = 0;
   virtual absl::Status Truncate(std::string_view path, int64_t size) = 0;
@@ -35,6 +37,9 @@ class Store {
   virtual absl::Status Remove(std::string_view path) = 0;
 
   absl::StatusOr<std::string> Read(std::string_view path) const { return Read(path, 0); }
+  absl::Status Write(std::string_view path, std::string_view bytes, Durability durability) {
+    return Write(path, std::span(&bytes, 1), durability);
+  }
   // False on any error, so nothing that could lose work may rest on it.
   bool Exists(std::string_view path) const { return Size(path).ok(); }
 };

@@ -8,3 +8,5 @@ endfunction()
 language_driver(guest_driver troupe_python)
 language_driver(model_driver troupe_language)
 add_dependencies(model_driver troupe_libtorch)
+
+language_driver(learner_driver troupe_learner GTest::gmock)

@@ -6,3 +6,4 @@ troupe_test(ppo_oracle SOURCES ppo_oracle_test.cc
             DEPS troupe_algorithms troupe_config ${LIBTORCH_CPU_LIBRARY} ${LIBTORCH_C10_LIBRARY})
 target_include_directories(ppo_oracle_test SYSTEM PRIVATE ${LIBTORCH_INCLUDE_DIR})
 add_dependencies(ppo_oracle_test troupe_libtorch)
+troupe_test(group_batches SOURCES group_batches_test.cc DEPS troupe_grpo)

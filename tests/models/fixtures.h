@@ -69,8 +69,8 @@ inline Table TableOf(const Tensors& tensors) {
   Table table;
   for (const wire::Tensor& tensor : tensors) {
     const auto read = [&]<typename T>(T /*type*/) {
-      const auto* first = reinterpret_cast<const T*>(tensor.data().data());
-      const std::span values(first, tensor.data().size() / sizeof(T));
+      const auto* first = reinterpret_cast<const T*>(BytesOf(tensor).data());
+      const std::span values(first, BytesOf(tensor).size() / sizeof(T));
       table[tensor.name()].assign(values.begin(), values.end());
     };
     if (tensor.dtype() == wire::F32) read(float{});

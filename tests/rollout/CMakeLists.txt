@@ -1,4 +1,5 @@
 troupe_test(actor SOURCES actor_test.cc DEPS troupe_actor)
+troupe_test(prompt_order SOURCES prompt_order_test.cc DEPS troupe_config)
 troupe_test(managed SOURCES managed_test.cc modes_test.cc DEPS troupe_checks rapidcheck)
 
 # For test_gymnasium.py.

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "absl/strings/strip.h"
+#include "runtime/data/bulk.h"
 #include "tests/runtime/endpoint.h"
 
 namespace troupe {
@@ -70,6 +71,47 @@ TEST_P(LinkTest, KeepsOrderBothWays) {
     ASSERT_EQ(server_.arrivals.Take().message->epoch(), i);
     ASSERT_EQ(client_.arrivals.Take().message->epoch(), i);
   }
+}
+
+// Weights whose tensors are all the one piece of memory.
+Message WithBulk(const std::string& bytes, int tensors) {
+  const auto envelope = NewEnvelope(kController, 5);
+  wire::Weights& weights = *envelope->mutable_start()->add_weights();
+  for (int i = 0; i < tensors; ++i) ShareBytes(bytes, nullptr, *weights.add_tensors());
+  ShareBytes("small", nullptr, *weights.add_tensors());
+  return envelope;
+}
+
+TEST(BulkTest, CrossesBeyondProtobufsLimitWithSignsOfLifeAndInOrder) {
+  TransportOptions options = JobOptions();
+  options.max_bulk_bytes = int64_t{4} << 30;
+  const std::string bytes(Numbered(0, 64 * kChunk + 3)->fragment().end_state());
+  Endpoint server(options);
+  Endpoint client;
+  const Connection link(client, server, server.Listen());
+  link.dialled->Send(Wrap(*WithBulk(bytes, 33)));
+  link.dialled->Send(Serialized(Numbered(6)));
+
+  int signs = 0;
+  Message message = server.arrivals.Take().message;
+  for (; !message->has_start(); message = server.arrivals.Take().message, ++signs) {
+    ASSERT_EQ(message->body_case(), wire::Envelope::BODY_NOT_SET);
+    ASSERT_EQ(message->epoch(), 5);
+  }
+  EXPECT_GT(signs, 0);
+  const auto& tensors = message->start().weights(0).tensors();
+  ASSERT_EQ(tensors.size(), 34);
+  for (int i = 0; i < 33; ++i) EXPECT_TRUE(BytesOf(tensors[i]) == bytes) << i;
+  EXPECT_EQ(BytesOf(tensors[33]), "small");
+  EXPECT_EQ(server.arrivals.Take().message->epoch(), 6);
+}
+
+TEST(BulkTest, IsRefusedByWhoeverTakesNoWeights) {
+  const std::string bytes(kChunk, 'x');
+  Endpoint server;
+  Endpoint client;
+  client.transport->Dial(server.Listen())->Send(Wrap(*WithBulk(bytes, 1)));
+  EXPECT_THAT(server.closures.Take(), FailsWith("bytes of weights"));
 }
 
 TEST_P(LinkTest, KeepsEachThreadsOrder) {

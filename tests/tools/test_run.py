@@ -73,7 +73,9 @@ class Machine:
         self.bin = folder / "bin"
         shutil.copytree(ROOT / "tools/setup", self.checkout / "tools/setup")
         shutil.copy(ROOT / "run", self.checkout)
-        (self.checkout / "environment.yml").write_text("dependencies: [cmake]\n")
+        for place in (".", "tests/language", "tools/python"):
+            (self.checkout / place).mkdir(parents=True, exist_ok=True)
+            (self.checkout / place / "environment.yml").write_text("dependencies: [cmake]\n")
         (self.checkout / TOOLKIT).parent.mkdir(parents=True)
         shutil.copy(ROOT / TOOLKIT, self.checkout / TOOLKIT)
         self.pretend("Linux x86_64")
@@ -350,8 +352,9 @@ def test_slow_tests_need_all(machine):
     machine.run("test")
     machine.run("test", "--all", "--preset", "tsan")
     assert machine.calls("python") == [
-        f"python -m pytest -m not slow tests in {machine.checkout}/build/release",
-        f"python -m pytest tests in {machine.checkout}/build/tsan",
+        f"python -m pytest {marks}{paths} in {machine.checkout}/build/{preset}"
+        for marks, preset in (("-m not slow ", "release"), ("", "tsan"))
+        for paths in ("--ignore=tests/language tests", "tests/language")
     ]
 
 
@@ -370,7 +373,8 @@ def test_the_flavour_follows_the_driver_unless_asked(machine, driver, flavour, p
         assert machine.run(command, TROUPE_FLAVOUR=flavour).returncode == 0
         assert machine.calls("python")[-1].endswith(f"/build/{preset}")
     assert machine.calls("cmake --preset") == [f"cmake --preset {preset} --fresh"]
-    assert len(machine.calls("micromamba")) == 1
+    # Here the language tests' environments are the CPU flavour's own.
+    assert len(machine.calls("micromamba")) == 1 + (preset == "cuda")
 
 
 def test_an_unknown_flavour_is_refused(machine):

@@ -40,7 +40,9 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 @contextlib.contextmanager
-def _running(command: Command, deadline_seconds: float) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    command: Command, deadline_seconds: float = _DEADLINE_SECONDS
+) -> Iterator[subprocess.Popen[bytes]]:
     """Starts a command that the caller waits for. Its output is shown only if it fails."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -66,7 +68,7 @@ def _running(command: Command, deadline_seconds: float) -> Iterator[subprocess.P
 
 def wall_seconds(command: Command, deadline_seconds: float = _DEADLINE_SECONDS) -> float:
     start = time.perf_counter()
-    with _running(command, deadline_seconds) as process:
+    with running(command, deadline_seconds) as process:
         process.wait()
         return time.perf_counter() - start
 
@@ -87,7 +89,7 @@ def _tree_memory(pid: int) -> Memory:
 def peak_memory(command: Command, deadline_seconds: float = _DEADLINE_SECONDS) -> Memory:
     """The highest sums over the process tree. Sampling slows the command, so do not time it."""
     rss = pss = 0
-    with _running(command, deadline_seconds) as process:
+    with running(command, deadline_seconds) as process:
         while process.poll() is None:
             now = _tree_memory(process.pid)
             rss, pss = max(rss, now.rss_bytes), max(pss, now.pss_bytes)

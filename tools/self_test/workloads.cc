@@ -22,8 +22,8 @@ void Append(const T* values, int64_t count, std::vector<float>& to) {
 
 void Append(const Tensors& tensors, const std::string& prefix, Results& results) {
   for (const wire::Tensor& tensor : tensors) {
-    const int64_t count = std::ssize(tensor.data()) / ElementBytes(tensor.dtype());
-    const void* data = tensor.data().data();
+    const int64_t count = std::ssize(BytesOf(tensor)) / ElementBytes(tensor.dtype());
+    const void* data = BytesOf(tensor).data();
     std::vector<float>& to = results[prefix + tensor.name()];
     if (tensor.dtype() == wire::F32) Append(static_cast<const float*>(data), count, to);
     if (tensor.dtype() == wire::F64) Append(static_cast<const double*>(data), count, to);

@@ -161,7 +161,8 @@ def tabulate(groups: list[list[Result]]) -> str:
 
 
 def workloads() -> list[str]:
-    return sorted(path.stem for path in _CONFIGS.glob("*.toml"))
+    paths = _CONFIGS.glob("*.toml")
+    return sorted(path.stem for path in paths if "env" in tomllib.loads(path.read_text()))
 
 
 def run(names: list[str], options: Options) -> Report:

@@ -1,0 +1,154 @@
+// The Trainee of a language-model job.
+
+#include "absl/strings/str_format.h"
+#include "learner/algorithms/grpo.h"
+#include "learner/trainee.h"
+#include "models/language/wire.h"
+#include "runtime/metrics/tallies.h"
+#include "runtime/protocol/messages.h"
+#include "runtime/python/text_guest.h"
+
+namespace troupe::learner {
+namespace {
+
+constexpr std::string_view kAdamSteps = "adam/steps";
+constexpr std::string_view kFailedRewards = "episode/failed_rewards";
+
+// Makes `tallies` the whole job's, and `warning` the first of any rank.
+absl::Status Pool(Collective& collective, Tallies& tallies, std::string& warning) {
+  wire::Fragment part;
+  tallies.AppendTo(*part.mutable_tallies());
+  part.set_warning(warning);
+  TROUPE_ASSIGN_OR_RETURN(const auto parts, GatherBytes(collective, part.SerializeAsString()));
+  tallies = {};
+  warning.clear();
+  for (const std::string& bytes : parts) {
+    if (!part.ParseFromString(bytes)) return absl::UnavailableError("a tally came damaged");
+    tallies.Add(part.tallies());
+    if (warning.empty()) warning = part.warning();
+  }
+  return absl::OkStatus();
+}
+
+class LanguageTrainee final : public Trainee {
+ public:
+  LanguageTrainee(const Config& config, std::unique_ptr<language::TrainedModel> model)
+      : config_(config), model_(std::move(model)) {}
+
+  absl::Status Initialize() override {
+    adam_steps_ = 0;
+    return model_->Initialize();
+  }
+
+  absl::Status Load(const wire::Weights& weights, const Tensors& learning) override {
+    TROUPE_RETURN_IF_ERROR(Counters().LoadFrom(learning));
+    Tensors rest;
+    for (const wire::Tensor& tensor : learning) {
+      if (tensor.name() != kAdamSteps) *rest.Add() = tensor;
+    }
+    TROUPE_ASSIGN_OR_RETURN(const auto arrays, language::ArraysOf(weights.tensors()));
+    TROUPE_ASSIGN_OR_RETURN(const auto state, language::ArraysOf(rest));
+    return model_->Load(arrays, state);
+  }
+
+  absl::Status Capture(wire::Weights& weights, Tensors& learning) override {
+    TROUPE_ASSIGN_OR_RETURN(const language::Arrays arrays, model_->Weights());
+    language::AppendArrays(arrays, *weights.mutable_tensors());
+    weights.set_checksum(Seal(*weights.mutable_tensors()));
+    TROUPE_ASSIGN_OR_RETURN(const language::Arrays state, model_->State());
+    language::AppendArrays(state, learning);
+    Counters().AppendTo(learning);
+    return absl::OkStatus();
+  }
+
+  void Begin(Range sources) override {
+    sources_ = sources;
+    groups_.clear();
+    tallies_ = {};
+    warning_.clear();
+  }
+
+  absl::Status Add(const wire::Fragment& fragment) override {
+    const Range part = FromWire(fragment.envs());
+    if (part.begin != sources_.begin + std::ssize(groups_) || part.end > sources_.end) {
+      return absl::DataLossError("its prompts are not the next of this learner's");
+    }
+    tallies_.Add(fragment.tallies());
+    if (warning_.empty()) warning_ = fragment.warning();
+    return UnpackGroups(fragment, config_.algorithm().group_size(), groups_);
+  }
+
+  Episodes episodes() const override {
+    Episodes episodes;
+    for (const PromptGroup& group : groups_) {
+      for (const ScoredCompletion& completion : group.completions) {
+        if (!completion.reward) continue;
+        episodes.count += 1;
+        episodes.returns += *completion.reward;
+        episodes.lengths += static_cast<double>(completion.tokens.size());
+      }
+    }
+    return episodes;
+  }
+
+  absl::Status Train(Device device, int64_t version, Collective& collective,
+                     wire::Record& record) override {
+    TROUPE_RETURN_IF_ERROR(ReportRollouts(collective, record));
+    model_->SetThreads(device.threads());
+    Tallies tallies;
+    std::string warning;
+    TROUPE_RETURN_IF_ERROR(TrainOnGroups(config_, {groups_, sources_.begin, version}, *model_,
+                                         adam_steps_, collective, tallies, warning));
+    TROUPE_RETURN_IF_ERROR(Pool(collective, tallies, warning));
+    tallies.AppendMeans(record);
+    if (!warning.empty()) record.set_warning(warning);
+    return absl::OkStatus();
+  }
+
+ private:
+  TensorViews Counters() {
+    TensorViews views;
+    views.Add(std::string(kAdamSteps), {}, &adam_steps_);
+    return views;
+  }
+
+  absl::Status ReportRollouts(Collective& collective, wire::Record& record) {
+    const auto completions = static_cast<double>(groups_.size() * config_.algorithm().group_size());
+    tallies_.Add(kFailedRewards, completions - episodes().count, completions);
+    TROUPE_RETURN_IF_ERROR(Pool(collective, tallies_, warning_));
+    tallies_.AppendMeans(record);
+    record.set_warning(warning_);
+    const double failed = tallies_.Mean(kFailedRewards).value_or(0);
+    if (failed <= config_.reward().max_failure_fraction()) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%.0f%% of the batch's rewards failed, which is over reward.max_failure_fraction: %s",
+        100 * failed, warning_));
+  }
+
+  const Config& config_;
+  const std::unique_ptr<language::TrainedModel> model_;
+  int64_t adam_steps_ = 0;
+
+  // Of the batch.
+  Range sources_;
+  std::vector<PromptGroup> groups_;
+  Tallies tallies_;
+  std::string warning_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Trainee>> MakeLanguageTrainee(const Config& config, bool on_gpu,
+                                                             Pulse* pulse) {
+  const bool pretrained = config.model().initialize() == "pretrained";
+  TROUPE_ASSIGN_OR_RETURN(
+      const ModelFiles files,
+      TextGuest::Create({.config = config, .pulse = pulse})->FindModel(pretrained));
+  language::ModelSpec spec = language::SpecOf(config, files.folder);
+  spec.on_gpu = on_gpu;
+  spec.pulse = pulse;
+  TROUPE_ASSIGN_OR_RETURN(auto model, language::MakeTrainedModel(spec, TrainingSpecOf(config)));
+  return std::make_unique<LanguageTrainee>(config, std::move(model));
+}
+
+}  // namespace troupe::learner

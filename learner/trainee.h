@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "proto/config.pb.h"
+#include "runtime/collective/collective.h"
+#include "runtime/data/tensor.h"
+#include "runtime/device/device.h"
+
+namespace troupe::learner {
+
+// What a Trainer trains: a model, its algorithm, and the batch in the form that they take. It
+// starts from Initialize or Load. Each iteration is then Begin, Add for each fragment, Train and
+// Capture.
+class Trainee {
+ public:
+  struct Episodes {
+    double count = 0;
+    double returns = 0;
+    double lengths = 0;
+  };
+
+  virtual ~Trainee() = default;
+
+  virtual absl::Status Initialize() = 0;
+  virtual absl::Status Load(const wire::Weights& weights, const Tensors& learning) = 0;
+  // Fills in all but the stamp of the weights, and adds the rest of the state to `learning`.
+  virtual absl::Status Capture(wire::Weights& weights, Tensors& learning) = 0;
+
+  // Empties the batch, of which this rank has `sources`.
+  virtual void Begin(Range sources) = 0;
+  virtual absl::Status Add(const wire::Fragment& fragment) = 0;
+  // Those that ended in this rank's part of the batch.
+  virtual Episodes episodes() const = 0;
+
+  // Trains `version` into the next. After an error the state is undefined.
+  virtual absl::Status Train(Device device, int64_t version, Collective& collective,
+                             wire::Record& record) = 0;
+};
+
+absl::StatusOr<std::unique_ptr<Trainee>> MakeAgentTrainee(const Config& config,
+                                                          const wire::Spaces& spaces, Stream* gpu);
+absl::StatusOr<std::unique_ptr<Trainee>> MakeLanguageTrainee(const Config& config, bool on_gpu,
+                                                             Pulse* pulse);
+
+}  // namespace troupe::learner

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "models/language/model.h"
+#include "proto/config.pb.h"
+#include "runtime/data/tensor.h"
+
+// Between a language model, which knows no protobuf, and a job's config and tensors.
+namespace troupe::language {
+
+// For the CPU, and with no pulse.
+ModelSpec SpecOf(const Config& config, std::string folder);
+
+// Both share the bytes of all but small arrays.
+absl::StatusOr<Arrays> ArraysOf(const Tensors& tensors);
+void AppendArrays(const Arrays& arrays, Tensors& tensors);
+
+}  // namespace troupe::language

@@ -1,0 +1,1 @@
+"""What the language-model benchmark runs in its peers' environment."""
