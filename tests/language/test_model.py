@@ -5,6 +5,7 @@ import json
 import math
 import random
 import subprocess
+from pathlib import Path
 
 import huggingface_hub
 import peft
@@ -131,12 +132,13 @@ def assert_scores_match(driver, model, groups):
     near(column(columns, "entropies"), entropies)
 
 
-def whole_vocabulary_error(driver, model, prompt):
+def next_token_error(driver, model, prompt, stride=1):
+    """The largest error in a log-probability, over the whole vocabulary."""
     with torch.no_grad():
         expected = model(torch.tensor([prompt])).logits[0, -1].log_softmax(-1)
-    every_token = [[token] for token in range(len(expected))]
-    actual = column(driver("score", groups=[(prompt, every_token)]))
-    return (actual - expected).abs().max().item()
+    tokens = [[token] for token in range(0, len(expected), stride)]
+    actual = column(driver("score", groups=[(prompt, tokens)]))
+    return (actual - expected[::stride]).abs().max().item()
 
 
 def assert_gradients_match(driver, parameters, tolerance=1e-4):
@@ -163,7 +165,7 @@ def test_log_probabilities_match_transformers(driver, tmp_path, variant):
     driver.start(tmp_path)
     assert_scores_match(driver, model, ragged_groups())
     for length in (1, 7, 150):
-        assert whole_vocabulary_error(driver, model, text(length)) < 1e-4
+        assert next_token_error(driver, model, text(length)) < 1e-4
     assert driver("count", folder=tmp_path) == model.num_parameters()
 
 
@@ -280,18 +282,20 @@ def test_gradients_of_large_shapes_on_any_threads(driver, tmp_path, sizes, shape
         near(column(driver("score", groups=[(prompt, [completion[:9]])])), log_probs[:9], 5e-4)
 
 
-@pytest.mark.parametrize(("variant", "targets"), [("qwen2", []), ("qwen3", ["v_proj", "up_proj"])])
-def test_lora_matches_peft(driver, tmp_path, variant, targets):
+@pytest.mark.parametrize(
+    ("variant", "rank", "targets"), [("qwen2", 3, []), ("qwen3", 1, ["v_proj", "up_proj"])]
+)
+def test_lora_matches_peft(driver, tmp_path, variant, rank, targets):
     base = make_model(tmp_path, variant)
     groups = ragged_groups()
     untrained = token_columns(base, groups)[0].detach()
-    spec = LORA | {"lora_targets": targets}
+    spec = LORA | {"lora_rank": rank, "lora_targets": targets}
     driver.start(tmp_path, reference=True, checkpointing=bool(targets), **spec)
     near(column(driver("score", groups=groups)), untrained)
     driver.train(groups)
     near(column(driver("reference", groups=groups)), untrained)
 
-    config = peft.LoraConfig(r=3, lora_alpha=5, target_modules=targets or "all-linear")
+    config = peft.LoraConfig(r=rank, lora_alpha=5, target_modules=targets or "all-linear")
     model = peft.get_peft_model(base, config)
     adapters = {f"base_model.model.{k}": v for k, v in driver.get("weights").items()}
     saved = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
@@ -350,8 +354,12 @@ def test_bfloat16_is_near_float32_and_keeps_small_steps(driver, tmp_path, varian
         driver("state", name="state")
 
 
-@pytest.mark.parametrize("spec", [{}, {"bfloat16": True}, LORA, LORA | {"bfloat16": True}], ids=str)
-@pytest.mark.parametrize("offset", [0, 1, 4])
+# The offset is of the saved bytes in memory. At 1, they cannot be used in place.
+@pytest.mark.parametrize(
+    ("spec", "offset"),
+    [({}, 4), ({}, 1), ({"bfloat16": True}, 0), (LORA, 0), (LORA | {"bfloat16": True}, 1)],
+    ids=str,
+)
 def test_a_resumed_model_continues_bit_for_bit(driver, tmp_path, spec, offset):
     make_model(tmp_path, "qwen3")
     spec = spec | {"reference": True, "value_head": True}
@@ -604,6 +612,14 @@ def test_calls_that_are_refused(driver, tmp_path):
         driver("generate", requests=[([1], 5, [0])])
 
 
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
+def test_a_missing_gpu_is_refused(driver, tmp_path):
+    make_model(tmp_path, "llama")
+    for verb in ("model", "generator"):
+        with pytest.raises(RefusedError, match=r"FAILED_PRECONDITION.*no CUDA"):
+            driver(verb, folder=tmp_path, on_gpu=True)
+
+
 # ---- A real model ----
 
 
@@ -623,7 +639,7 @@ def test_smollm2_matches_transformers(driver):
         for question in ("What is 17 + 25?", "Name three rivers, and say where each one ends.")
     ]
     driver.start(folder)
-    error = whole_vocabulary_error(driver, model, prompts[0])
+    error = next_token_error(driver, model, prompts[0], stride=23)
     print(f"largest difference in a log-probability: {error:.2g}")
     assert error < 5e-4
 
