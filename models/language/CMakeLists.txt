@@ -4,10 +4,10 @@ troupe_library(language_files SOURCES architecture.cc weight_files.cc
 
 troupe_library(language SOURCES model.cc DEPS troupe_language_files troupe_network)
 
-# They run on LibTorch's own OpenMP threads.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+# They run on LibTorch's own OpenMP threads. FindOpenMP would make every preset need a runtime.
 troupe_library(language_kernels NUMERIC SOURCES cpu_kernels.cc DEPS troupe_network)
-target_link_libraries(troupe_language_kernels PRIVATE OpenMP::OpenMP_CXX)
+target_compile_options(troupe_language_kernels PRIVATE -fopenmp)
+target_link_options(troupe_language_kernels INTERFACE -fopenmp)
 
 target_sources(troupe_libtorch PRIVATE libtorch/allocator.cc libtorch/attention.cc
                libtorch/generator.cc libtorch/module.cc libtorch/parameters.cc
