@@ -22,9 +22,9 @@ troupe_library(dispatch_main
                        dispatch/submit.cc
                DEPS troupe_gpu troupe_slurm CLI11::CLI11)
 troupe_library(troupe_main
-               SOURCES troupe/download.cc troupe/logs.cc troupe/main.cc
+               SOURCES troupe/download.cc troupe/export.cc troupe/logs.cc troupe/main.cc
                        troupe/roles.cc troupe/steer.cc
-               DEPS troupe_controller troupe_language troupe_learner
+               DEPS troupe_controller troupe_language troupe_language_wire troupe_learner
                     troupe_rollout troupe_slurm
                     CLI11::CLI11 absl::failure_signal_handler absl::log_initialize)
 

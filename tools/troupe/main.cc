@@ -31,6 +31,7 @@ class CommandLine {
     scale.add_option("--n-rollout-replicas", rollouts_)->check(CLI::Range(1, kMaxReplicas));
 
     AddDownload();
+    AddExport();
     AddVerb("config-reference", "Prints every config key, as Markdown", [] {
       std::cout << ConfigReference();
       return absl::OkStatus();
@@ -78,6 +79,21 @@ class CommandLine {
     verb.add_option("--repo-root-path", download_.repo_root,
                     "The launcher runs there, and imports from there")
         ->type_name("FOLDER");
+  }
+
+  void AddExport() {
+    CLI::App& verb = AddVerb("export", "Writes a trained language model as transformers loads it",
+                             [this] { return Export(export_); });
+    verb.add_option("RUN", export_.source, "A run's folder, or one of its checkpoints")->required();
+    verb.add_option("--output", export_.output, "A new or empty folder")
+        ->type_name("FOLDER")
+        ->required();
+    verb.add_option("--format", "The weights' format")
+        ->type_name("NAME")
+        ->check(CLI::IsMember({"safetensors"}));
+    verb.add_flag("--adapter", export_.adapter, "Writes a LoRA run's adapters alone, as PEFT does");
+    verb.add_option("--max-shard-size", export_.max_shard_bytes, "Of one file (default: 4GB)")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   }
 
   CLI::App& AddRole(wire::Role role, const std::string& help) {
