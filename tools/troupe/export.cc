@@ -73,7 +73,7 @@ absl::Status WriteArrays(Store& store, std::string_view name, const Arrays& arra
   language::AppendArrays(arrays, tensors);
   std::string header;
   std::vector<std::string_view> pieces = SafetensorsPieces(tensors, header);
-  // Transformers 4 refuses a file without it. Its length keeps the tensors aligned.
+  // Older transformers refuse a file without it. Its length keeps the tensors aligned.
   constexpr std::string_view kFormat = R"("__metadata__":{"format":"pt"}, )";
   static_assert(kFormat.size() % 8 == 0);
   header.insert(sizeof(uint64_t) + 1, kFormat);

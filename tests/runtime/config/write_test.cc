@@ -52,6 +52,7 @@ class RandomConfigs {
     if (language) {
       config.mutable_algorithm()->set_group_size(2 + Below(100));
       config.mutable_algorithm()->set_dual_clip(0);
+      config.mutable_algorithm()->set_clip_high(0.3);
       config.mutable_optimizer()->set_warmup_steps(0.5);
       config.mutable_model()->set_max_length(0);
       config.mutable_data()->set_validation_size(0);
