@@ -85,7 +85,6 @@ def test_an_environments_run_is_refused(bench):
     assert (result.returncode, "only language models" in result.stderr) == (2, True)
 
 
-@pytest.mark.slow
 def test_a_whole_model_in_bfloat16_has_its_checkpoints_weights(bench):
     run = train(bench, "llama", {"model.precision": "bfloat16", "checkpoint.every_iterations": 1})
     [shard] = run.path.glob("checkpoints/iteration_*2/*.safetensors")

@@ -106,14 +106,12 @@ def test_each_seed_is_prepared_for_its_own_split_and_keeps_no_secret(bench):
         assert path.is_dir() or b"hf_not_a_real_token" not in path.read_bytes()
 
 
-@pytest.mark.slow
 def test_bad_data_is_refused_at_the_launch(bench):
     assert_refused(bench, dispatch(bench, {"data.validation_size": 0}), "no held-out prompts")
     (bench.folder / "bad.jsonl").write_text('{"prompt": "1=", "answer": "1"}\n{\n')
     assert_refused(bench, dispatch(bench, {"data.path": "bad.jsonl"}), "bad.jsonl:2")
 
 
-@pytest.mark.slow
 def test_a_resume_may_move_its_prompts_but_not_change_them(bench):
     job = bench.train(BRIEF, config="grpo/tiny", rollouts=1)
     assert "for 128 completions" in job.output() and "Mean reward" in job.output()
@@ -129,7 +127,6 @@ def test_a_resume_may_move_its_prompts_but_not_change_them(bench):
     assert job.summary()["iteration"] == 3
 
 
-@pytest.mark.slow
 def test_a_controller_that_is_started_by_hand_prepares_the_job(bench):
     run = Run(bench, bench.folder / "run")
     roles = [["controller", "--config-path", TINY, *set_flags(BRIEF)], ["policy"], ["rollout"]]
@@ -138,7 +135,6 @@ def test_a_controller_that_is_started_by_hand_prepares_the_job(bench):
     assert run.summary()["eval"]["episodes"] == 100
 
 
-@pytest.mark.slow
 def test_download_runs_the_launcher_with_its_own_arguments(bench):
     (bench.folder / "count.py").write_text(
         "import sys, troupe\n"
