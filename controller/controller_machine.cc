@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "runtime/config/budget.h"
+#include "runtime/metrics/failed_rewards.h"
 #include "runtime/protocol/limits.h"
 
 namespace troupe::controller {
@@ -23,6 +24,7 @@ Machine::Machine(const Config& config, const Recovered& recovered)
       final_version_(FinalVersion(config)),
       batch_size_(BatchSize(config)),
       rollout_step_(TrainsLanguageModel(config) ? "a step of generation" : "an environment step"),
+      reward_(config.reward()),
       restarted_(recovered.state.epoch() > 0),
       // After a restart the replicas are already up, or already gone.
       deadline_(now_ + (restarted_ ? timing_.heartbeat_timeout : timing_.startup_timeout)),
@@ -92,7 +94,14 @@ void Machine::On(const Received& received) {
   if (stage_ == Stage::kDismissing) return Dismiss(id, /*at_fault=*/false, "the job has ended");
   Member* member = Admit(id, report);
   if (member == nullptr) return;
-  if (Roster::Hear(*member, report, now_)) watchdog_.OnWork(now_);
+  if (Roster::Hear(*member, report, now_)) {
+    watchdog_.OnWork(now_);
+    // A large checkpoint gets all the time it needs, while it is seen to be written.
+    if (stage_ == Stage::kRunning && state_.phase() == wire::STOPPING &&
+        member->activity == wire::Report::SAVING) {
+      deadline_ = now_ + timing_.stop_timeout();
+    }
+  }
   if (!report.failure().empty()) {
     On(StopRequested{absl::StrCat(id.slot.Name(), ": ", report.failure())});
   }
@@ -173,6 +182,8 @@ void Machine::OnLearnerReport(Member& member, const wire::Report& report) {
 void Machine::OnGroupError(const Slot& learner, std::string_view error) {
   // When a learner dies its peers notice as well, and the one new group serves for all of it.
   if (needs_group_ || state_.phase() == wire::STOPPING) return;
+  // No group can form before its last learner is free. The error will be reported again.
+  if (roster_.HasLatecomer(layout_)) return;
   needs_group_ = needs_epoch_ = true;
   const int64_t failures = watchdog_.OnFailedGroup();
   next_epoch_at_ = now_ + std::min(timing_.heartbeat_period, (failures - 1) * 2 * kTickPeriod);
@@ -398,12 +409,20 @@ void Machine::End(bool complete) {
   }
   RunSummary summary;
   summary.error = state_.failure();
+  if (complete && layout_.episodes > 0) {
+    summary.eval = scoreboard_.Result();
+    const auto failed = summary.eval->metrics.find(std::string(kFailedRewards));
+    if (failed != summary.eval->metrics.end() && summary.error.empty()) {
+      summary.error = CheckFailedRewards(reward_, failed->second, "the last validation's",
+                                         "the rollouts' logs have the errors")
+                          .message();
+    }
+  }
   summary.status = complete ? "succeeded" : "stopped";
   if (!summary.error.empty()) {
     summary.status = "failed";
     outcome_ = absl::AbortedError(summary.error);
   }
-  if (complete && layout_.episodes > 0) summary.eval = scoreboard_.Result();
   Emit(Finish{std::move(summary)});
 }
 

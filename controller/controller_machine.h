@@ -131,6 +131,7 @@ class Machine {
   const int64_t final_version_;
   const int64_t batch_size_;
   const char* const rollout_step_;
+  const RewardConfig reward_;
   const bool restarted_;
   std::vector<Effect> effects_;
   AwakeClock clock_;

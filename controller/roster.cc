@@ -86,6 +86,7 @@ bool Roster::Hear(Member& member, const wire::Report& report, absl::Time now) {
   const bool was_busy = member.busy();
   member.activity = report.activity();
   member.waiting_for.assign(report.waiting_for().begin(), report.waiting_for().end());
+  member.in_group = report.has_group_start();
   member.heard = now;
   if (progressed || !was_busy || !member.busy()) member.excused = now;
   return progressed;
@@ -119,6 +120,14 @@ std::vector<Slot> Roster::Missing(wire::Role role, int wanted) const {
     if (!members_.contains({role, replica})) missing.push_back({role, replica});
   }
   return missing;
+}
+
+bool Roster::HasLatecomer(const Layout& layout) const {
+  return std::ranges::any_of(layout.learners, [&](const Seat& seat) {
+    const auto found = members_.find(seat.id.slot);
+    return found != members_.end() && found->second.activity == wire::Report::WORKING &&
+           !found->second.in_group;
+  });
 }
 
 bool Roster::AllWait(absl::Time now) const {

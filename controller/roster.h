@@ -20,6 +20,7 @@ struct Member {
   wire::Report::Activity activity = wire::Report::IDLE;
   std::vector<int> waiting_for;
   int64_t progress = -1;
+  bool in_group = false;  // A learner that has its group's state.
   absl::Time heard;
   // When it last progressed, or was not expected to.
   absl::Time excused;
@@ -68,6 +69,8 @@ class Roster {
   std::vector<Seat> Seats(wire::Role role, absl::Time now) const;
   std::vector<Slot> Missing(wire::Role role, int wanted) const;
 
+  // Whether a learner is still loading its model, or ending an earlier group's work.
+  bool HasLatecomer(const Layout& layout) const;
   // True when all are heard and none is busy: they can only be waiting for each other.
   bool AllWait(absl::Time now) const;
   // The ends of the links on which they wait, each of which has others in its role to stand in.

@@ -1,9 +1,9 @@
 // The Trainee of a language-model job.
 
-#include "absl/strings/str_format.h"
 #include "learner/algorithms/grpo.h"
 #include "learner/trainee.h"
 #include "models/language/wire.h"
+#include "runtime/metrics/failed_rewards.h"
 #include "runtime/metrics/tallies.h"
 #include "runtime/protocol/messages.h"
 #include "runtime/python/text_guest.h"
@@ -12,7 +12,6 @@ namespace troupe::learner {
 namespace {
 
 constexpr std::string_view kAdamSteps = "adam/steps";
-constexpr std::string_view kFailedRewards = "episode/failed_rewards";
 
 // Makes `tallies` the whole job's, and `warning` the first of any rank.
 absl::Status Pool(Collective& collective, Tallies& tallies, std::string& warning) {
@@ -118,11 +117,12 @@ class LanguageTrainee final : public Trainee {
     TROUPE_RETURN_IF_ERROR(Pool(collective, tallies_, warning_));
     tallies_.AppendMeans(record);
     record.set_warning(warning_);
-    const double failed = tallies_.Mean(kFailedRewards).value_or(0);
-    if (failed <= config_.reward().max_failure_fraction()) return absl::OkStatus();
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "%.0f%% of the batch's rewards failed, which is over reward.max_failure_fraction: %s",
-        100 * failed, warning_));
+    const auto check = [&](std::string_view metric, std::string_view whose) {
+      return CheckFailedRewards(config_.reward(), tallies_.Mean(metric).value_or(0), whose,
+                                warning_);
+    };
+    TROUPE_RETURN_IF_ERROR(check(kFailedRewards, "the batch's"));
+    return check(absl::StrCat("validation/", kFailedRewards), "the validation's");
   }
 
   const Config& config_;

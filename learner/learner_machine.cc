@@ -76,6 +76,15 @@ void Machine::On(const LinkClosed& closed) {
   if (found != subscribers_.end() && found->second.id == closed.peer) subscribers_.erase(found);
 }
 
+void Machine::On(const Tick& tick) {
+  // A large checkpoint gets all the time it needs, while it is seen to be written.
+  if (leave_by_ && tick.progress != last_tick().progress && !shards_.empty() &&
+      !shards_.back().written) {
+    leave_by_ = now() + timing().heartbeat_timeout;
+  }
+  OnTick(tick);
+}
+
 // A signal that is sent to every process at once must still leave a checkpoint.
 void Machine::On(const Interrupt& /*interrupt*/) {
   if (leave_by_) return;
@@ -98,7 +107,8 @@ void Machine::On(const Connected& connected) {
   const auto newest = std::ranges::max_element(connected.held);
   if (newest->has_value() && *newest >= checkpoint) {
     const auto root = static_cast<int>(newest - connected.held.begin());
-    Begin(State::kRestoring, Restore{root, snapshot_, std::nullopt});
+    const bool all_hold_it = std::ranges::min(connected.held) == *newest;
+    Begin(State::kRestoring, Restore{root, snapshot_, std::nullopt, all_hold_it});
   } else {
     Begin(State::kRestoring, Restore{0, nullptr, checkpoint});
   }

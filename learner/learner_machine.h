@@ -32,6 +32,7 @@ struct Restore {
   int root;
   SnapshotPtr held;
   std::optional<Stamp> checkpoint;
+  bool all_hold_it = false;  // Then nothing need be sent.
 };
 
 struct Train {
@@ -114,7 +115,7 @@ class Machine final : public ReplicaMachine<Effect> {
 
   void On(const Received& received);
   void On(const LinkClosed& closed);
-  void On(const Tick& tick) { OnTick(tick); }
+  void On(const Tick& tick);
   void On(const Interrupt& interrupt);
   void On(const IdMade& made);
   void On(const Connected& connected);

@@ -85,7 +85,8 @@ class Replica {
     storage_.Post([this, save] {
       Saved saved{DescribeShard(*save.snapshot)};
       saved.shard.set_serial(save.serial);
-      const absl::Status status = WriteShard(*context_.store, Flatten(*save.snapshot), saved.shard);
+      const absl::Status status =
+          WriteShard(*context_.store, Flatten(*save.snapshot), saved.shard, &shell_.pulse());
       saved.shard.set_error(status.message());
       shell_.loop().Post([this, saved] { Handle(saved); });
     });

@@ -51,11 +51,13 @@ absl::StatusOr<Restored> Trainer::Run(const Restore& restore) {
                                           : MakeAgentTrainee(config_, plan_.spaces(), gpu_));
   }
   Tensors tensors;
-  if (collective_->rank() == restore.root) {
+  if (restore.all_hold_it || collective_->rank() == restore.root) {
     TROUPE_ASSIGN_OR_RETURN(tensors, Origin(restore));
   }
   TROUPE_RETURN_IF_ERROR(collective_->Barrier());  // Another rank may still be downloading.
-  TROUPE_RETURN_IF_ERROR(BroadcastTensors(*collective_, tensors, restore.root));
+  if (!restore.all_hold_it) {
+    TROUPE_RETURN_IF_ERROR(BroadcastTensors(*collective_, tensors, restore.root));
+  }
   TROUPE_ASSIGN_OR_RETURN(Snapshot snapshot,
                           Unflatten(std::move(tensors), plan_.group(), config_.train().max_lag()));
   const int64_t state_bytes = SourceCount(config_) * plan_.spaces().state_bytes();
@@ -111,7 +113,8 @@ absl::StatusOr<Tensors> Trainer::Origin(const Restore& restore) {
     TROUPE_RETURN_IF_ERROR(Capture(first));
     return Flatten(first);
   }
-  TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest, ReadNewestCheckpoint(store_));
+  TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest,
+                          ReadNewestCheckpoint(store_, {.pulse = pulse_}));
   if (!newest || FromWire(newest->manifest.shard.stamp()) < *restore.checkpoint) {
     return absl::DataLossError(
         absl::StrCat(store_.Describe(CheckpointFolder(restore.checkpoint->version)), " is gone"));

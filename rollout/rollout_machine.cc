@@ -7,8 +7,8 @@
 namespace troupe::rollout {
 namespace {
 
-// Collecting the same batch for ever would look like work. After this many tries the rollout waits
-// for a new epoch, so that the controller sees the stall.
+// Collecting the same batch for ever, or fetching its weights, would look like work. After this
+// many tries the rollout waits for a new epoch, so that the controller sees the stall.
 constexpr int kMaxTriesOfABatch = 8;
 
 }  // namespace
@@ -34,6 +34,7 @@ void Machine::On(const Received& received) {
   const auto learner = std::ranges::find(learners_, from, &Learner::id);
   if (learner == learners_.end() || envelope.epoch() != epoch()) return;
   learner->heard = now();
+  learner->mid_message = envelope.body_case() == wire::Envelope::BODY_NOT_SET;
   if (envelope.has_start()) OnStart(*learner, received.message);
   if (envelope.has_receipt()) OnReceipt(*learner, envelope.receipt());
   if (envelope.has_weights() && learner->started && IsSource(*learner)) OnWeights(received.message);
@@ -75,8 +76,9 @@ void Machine::On(const Evaluated& evaluated) {
 
 void Machine::On(const WorkFailed& failed) {
   if (!FinishWork()) return;
-  if (absl::IsDataLoss(failed.status)) return NewRound(2 * kTickPeriod);
-  Fail(failed.status);
+  if (!absl::IsDataLoss(failed.status)) return Fail(failed.status);
+  ++tries_;
+  NewRound(2 * kTickPeriod);
 }
 
 void Machine::Adopt(const wire::Plan& plan) {
@@ -146,6 +148,7 @@ void Machine::NewRound(absl::Duration delay) {
   newest_version_ = -1;
   next_batch_ = 0;
   for (Learner& learner : learners_) {
+    if (std::exchange(learner.mid_message, false)) ++tries_;
     learner.started = false;
     learner.heard = now();
   }

@@ -73,6 +73,7 @@ class Machine final : public ReplicaMachine<Effect> {
     Range envs;
     bool started = false;
     absl::Time heard = AwakeClock::Start();
+    bool mid_message = false;
   };
   enum class Work : uint8_t { kNone, kCurrent, kAbandoned };
 

@@ -17,6 +17,9 @@ constexpr double kMaxLogRatio = 20;
 constexpr double kMaxSequenceLogRatio = 10;
 constexpr double kMaxKl = 10;
 
+// Each piece of the gradient has the collective's deadline to itself.
+constexpr size_t kReducedAtOnce = 16 << 20;
+
 // A term of the loss, and its derivative.
 struct Term {
   double value = 0;
@@ -119,6 +122,11 @@ class Iteration {
       ++applied;
       tallies.Add("optimizer/grad_norm", norm);
       tallies.Add("optimizer/learning_rate", rate);
+    }
+    if (skipped + applied == 0 && rule_.max_resamples() > 0) {
+      warning =
+          "every group's rewards were equal after all resampling, so nothing was learned; see the "
+          "run's samples, and raise algorithm.group_size or use other prompts";
     }
     if (skipped > 0) warning = "the gradient was not finite, and was skipped";
     if (skipped > 0 && applied == 0) return absl::OutOfRangeError(warning + " at every step");
@@ -269,7 +277,10 @@ class Iteration {
     TROUPE_RETURN_IF_ERROR(InMicroBatches(wanted, accumulate));
     TROUPE_ASSIGN_OR_RETURN(const std::span<float> gradient, model_.Gradient());
     TROUPE_RETURN_IF_ERROR(collective_.Barrier());  // A rank with longer texts may be far behind.
-    TROUPE_RETURN_IF_ERROR(collective_.AllReduce(gradient));
+    for (size_t done = 0; done < gradient.size(); done += kReducedAtOnce) {
+      TROUPE_RETURN_IF_ERROR(collective_.AllReduce(
+          gradient.subspan(done, std::min(kReducedAtOnce, gradient.size() - done))));
+    }
     return model_.GradientNorm();
   }
 
@@ -404,6 +415,8 @@ class Iteration {
     }
     std::span rest(chosen);
     for (const MicroBatches::One& one : micro_batches.all()) {
+      // A batch can take minutes, and the next group is waiting for this rank.
+      if (collective_.aborted()) return absl::UnavailableError("the batch was abandoned");
       TROUPE_RETURN_IF_ERROR(compute(one.groups, rest.first(one.completions)));
       rest = rest.subspan(one.completions);
     }
@@ -411,7 +424,7 @@ class Iteration {
   }
 
   static void Distribute(std::span<const float> column, std::span<Sample* const> samples,
-                         std::vector<float> Sample::*member) {
+                         std::vector<float> Sample::* member) {
     for (Sample* sample : samples) {
       (sample->*member).assign(column.begin(), column.begin() + sample->length());
       column = column.subspan(sample->length());

@@ -11,6 +11,7 @@
 #include "runtime/config/budget.h"
 #include "runtime/data/completions.h"
 #include "runtime/data/json.h"
+#include "runtime/metrics/failed_rewards.h"
 #include "runtime/metrics/tallies.h"
 #include "runtime/python/text_guest.h"
 #include "runtime/store/run_files.h"
@@ -54,7 +55,7 @@ struct Outcome {
     for (const ScoredCompletion& completion : task.group.completions) {
       reward += completion.reward.value_or(0) / size;
       length += static_cast<double>(completion.tokens.size()) / size;
-      tallies.Add("episode/failed_rewards", completion.reward ? 0 : 1);
+      tallies.Add(kFailedRewards, completion.reward ? 0 : 1);
     }
     TallyGrades(task, tallies, warning);
     tallies.AppendMeans(means);
@@ -161,7 +162,13 @@ class Writer final : public Collector {
     if (weights == adopted_.lock()) return absl::OkStatus();
     TROUPE_RETURN_IF_ERROR(Verify(weights->tensors(), weights->checksum()));
     TROUPE_ASSIGN_OR_RETURN(const language::Arrays arrays, language::ArraysOf(weights->tensors()));
-    TROUPE_RETURN_IF_ERROR(generator_->Load(arrays));
+    const absl::Status loaded = generator_->Load(arrays);
+    // They came whole, so asking for them again would not help.
+    if (absl::IsDataLoss(loaded)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the learners' weights do not fit this node's model: ", loaded.message()));
+    }
+    TROUPE_RETURN_IF_ERROR(loaded);
     adopted_ = weights;
     return absl::OkStatus();
   }

@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-// How a replica's compute thread shows the rest of the process that it is not stuck.
+// How a replica's work shows the rest of the process that it is not stuck.
 struct Pulse {
   void Beat() { progress.fetch_add(1, std::memory_order_relaxed); }
 

@@ -16,6 +16,7 @@ class Alone final : public Collective {
   }
   absl::Status Barrier() override { return {}; }
   void Abort() override {}
+  bool aborted() const override { return false; }
 };
 
 }  // namespace troupe

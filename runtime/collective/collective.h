@@ -36,6 +36,8 @@ class Collective {
 
   // Fails the current call and all later ones. Any thread may call it.
   virtual void Abort() = 0;
+  // Lets long work between two calls end early.
+  virtual bool aborted() const = 0;
 };
 
 // Every rank's values, in rank order. All ranks give the same number.

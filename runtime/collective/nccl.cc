@@ -82,6 +82,7 @@ class Nccl final : public Collective {
   }
 
   void Abort() override { aborted_ = true; }
+  bool aborted() const override { return aborted_; }
 
  private:
   template <typename Body>

@@ -87,6 +87,8 @@ class Ring final : public Collective {
     io_.stop();
   }
 
+  bool aborted() const override { return aborted_; }
+
  private:
   int Behind(int hops) const { return (rank() - hops % size() + size()) % size(); }
   int Next() const { return Behind(size() - 1); }

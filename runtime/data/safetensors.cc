@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <stdexcept>
 
 #include "absl/strings/str_join.h"
 #include "runtime/base/range.h"
+#include "runtime/base/status.h"
 #include "runtime/data/json.h"
 
 namespace troupe {
@@ -15,13 +15,21 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
+constexpr int64_t kSkippedAtOnce = 4 << 20;
 
-Tensors ReadTensors(const Json& header, std::string_view data) {
-  Tensors tensors;
-  std::vector<Range> ranges;
+struct Entry {
+  Range bytes;
+  wire::Tensor* tensor;  // Null if it is not wanted.
+};
+
+// Adds the wanted tensors with no bytes yet, and returns all entries in the file's order. Their
+// ranges are checked here, so that a small file cannot ask for much memory.
+std::vector<Entry> ReadHeader(const Json& header, int64_t data_bytes,
+                              absl::FunctionRef<bool(std::string_view)> wanted, Tensors& tensors) {
+  std::vector<Entry> entries;
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
     if (name == "__metadata__") continue;
-    wire::Tensor& tensor = *tensors.Add();
+    wire::Tensor tensor;
     tensor.set_name(name);
     wire::Dtype dtype{};
     if (!wire::Dtype_Parse(entry.at("dtype").get<std::string>(), &dtype)) {
@@ -30,31 +38,28 @@ Tensors ReadTensors(const Json& header, std::string_view data) {
     tensor.set_dtype(dtype);
     for (const Json& length : entry.at("shape")) tensor.add_shape(IntegerOf(length));
     const Json& offsets = entry.at("data_offsets");
-    ranges.push_back({IntegerOf(offsets.at(0)), IntegerOf(offsets.at(1))});
+    entries.push_back({{IntegerOf(offsets.at(0)), IntegerOf(offsets.at(1))},
+                       wanted(name) ? &(*tensors.Add() = std::move(tensor)) : nullptr});
   }
-  // Checked before any copy, so that a small file cannot ask for much memory.
-  std::vector<Range> sorted = ranges;
-  std::ranges::sort(sorted);
+  std::ranges::sort(entries, {}, &Entry::bytes);
   int64_t covered = 0;
-  for (const Range range : sorted) {
-    if (range.begin != covered || range.end < range.begin) {
+  for (const auto& [bytes, tensor] : entries) {
+    if (bytes.begin != covered || bytes.end < bytes.begin) {
       throw std::invalid_argument("its tensors overlap or leave a gap");
     }
-    covered = range.end;
+    covered = bytes.end;
   }
-  if (covered != std::ssize(data)) throw std::invalid_argument("its size does not fit its header");
-  for (int i = 0; i < tensors.size(); ++i) {
-    const std::string_view bytes = data.substr(ranges[i].begin, ranges[i].size());
-    if (ranges[i].size() < kMinBulkBytes) {
-      tensors[i].set_data(bytes);
-      continue;
-    }
-    tensors[i].set_bulk_bytes(ranges[i].size());
-    const absl::StatusOr<std::span<char>> room = AttachBulk(tensors[i]);
-    if (!room.ok()) throw std::runtime_error(std::string(room.status().message()));
-    std::ranges::copy(bytes, room->begin());
+  if (covered != data_bytes) throw std::invalid_argument("its size does not fit its header");
+  return entries;
+}
+
+absl::StatusOr<std::span<char>> MakeRoom(wire::Tensor& tensor, int64_t bytes) {
+  if (bytes >= kMinBulkBytes) {
+    tensor.set_bulk_bytes(bytes);
+    return AttachBulk(tensor);
   }
-  return tensors;
+  tensor.mutable_data()->resize(bytes);
+  return std::span(*tensor.mutable_data());
 }
 
 }  // namespace
@@ -85,15 +90,42 @@ std::string EncodeSafetensors(const Tensors& tensors) {
 }
 
 absl::StatusOr<Tensors> DecodeSafetensors(std::string_view bytes) {
+  const auto next = [&](std::span<char> room) {
+    bytes.remove_prefix(bytes.copy(room.data(), room.size()));
+    return absl::OkStatus();
+  };
+  return ReadSafetensors(std::ssize(bytes), next, [](std::string_view) { return true; });
+}
+
+absl::StatusOr<Tensors> ReadSafetensors(int64_t size,
+                                        absl::FunctionRef<absl::Status(std::span<char>)> next,
+                                        absl::FunctionRef<bool(std::string_view name)> wanted) {
   uint64_t length = 0;
-  if (bytes.size() < sizeof(length)) return absl::DataLossError("it is too short for safetensors");
-  std::memcpy(&length, bytes.data(), sizeof(length));
-  bytes.remove_prefix(sizeof(length));
-  if (length > std::min<uint64_t>(bytes.size(), kMaxHeaderBytes)) {
+  size -= sizeof(length);
+  if (size < 0) return absl::DataLossError("it is too short for safetensors");
+  TROUPE_RETURN_IF_ERROR(next({reinterpret_cast<char*>(&length), sizeof(length)}));
+  if (length > std::min<uint64_t>(size, kMaxHeaderBytes)) {
     return absl::DataLossError("its safetensors header is cut short or over 16 MiB");
   }
-  return ReadJson(bytes.substr(0, length),
-                  [&](const Json& header) { return ReadTensors(header, bytes.substr(length)); });
+  std::string text(length, '\0');
+  TROUPE_RETURN_IF_ERROR(next(text));
+  Tensors tensors;
+  const auto read_header = [&](const Json& header) {
+    return ReadHeader(header, size - std::ssize(text), wanted, tensors);
+  };
+  TROUPE_ASSIGN_OR_RETURN(const std::vector<Entry> entries, ReadJson(text, read_header));
+  for (const auto& [bytes, tensor] : entries) {
+    if (tensor != nullptr) {
+      TROUPE_ASSIGN_OR_RETURN(const std::span<char> room, MakeRoom(*tensor, bytes.size()));
+      TROUPE_RETURN_IF_ERROR(next(room));
+      continue;
+    }
+    for (int64_t left = bytes.size(); left > 0; left -= std::ssize(text)) {
+      text.resize(std::min(left, kSkippedAtOnce));
+      TROUPE_RETURN_IF_ERROR(next(text));
+    }
+  }
+  return tensors;
 }
 
 }  // namespace troupe

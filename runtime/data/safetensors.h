@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "runtime/data/tensor.h"
 
@@ -15,5 +18,11 @@ std::string EncodeSafetensors(const Tensors& tensors);
 
 // Keeps the header's order. The header may take 16 MiB, and tensors may not overlap or leave gaps.
 absl::StatusOr<Tensors> DecodeSafetensors(std::string_view bytes);
+
+// The same, for a file of `size` bytes that `next` hands over from start to end. Each tensor is
+// read straight into its place, and those that are not wanted take no memory.
+absl::StatusOr<Tensors> ReadSafetensors(int64_t size,
+                                        absl::FunctionRef<absl::Status(std::span<char>)> next,
+                                        absl::FunctionRef<bool(std::string_view name)> wanted);
 
 }  // namespace troupe

@@ -12,6 +12,7 @@
 #include "runtime/process/exit.h"
 #include "runtime/protocol/limits.h"
 #include "runtime/protocol/timing.h"
+#include "runtime/store/file_lock.h"
 #include "runtime/store/run_files.h"
 
 namespace troupe {
@@ -19,6 +20,8 @@ namespace {
 
 // How long to wait for the job to be set up, before its config can say.
 constexpr absl::Duration kSetUpTimeout = absl::Minutes(2);
+// The same, once a controller is there and may be downloading a model.
+constexpr absl::Duration kPreparationTimeout = absl::Hours(12);
 
 TransportOptions DataTransport(const ReplicaContext& context) {
   TransportOptions options;
@@ -56,10 +59,13 @@ absl::StatusOr<ReplicaContext> ReplicaContext::Open(const std::string& run, cons
   const absl::Time start = SteadyNow();
   while (absl::IsNotFound(context.store->Size(run_files::kControllerAddress).status())) {
     const absl::Duration waited = SteadyNow() - start;
-    if (waited > kSetUpTimeout) {
-      return absl::DeadlineExceededError(absl::StrCat(
-          "no controller started in ", run, " within ", absl::FormatDuration(kSetUpTimeout),
-          "; start `troupe controller` on that folder"));
+    const bool preparing = waited > kSetUpTimeout && waited < kPreparationTimeout &&
+                           FileLock::IsHeld(context.store->Describe(run_files::kControllerLock));
+    if (waited > kSetUpTimeout && !preparing) {
+      return absl::DeadlineExceededError(
+          absl::StrCat("no controller started in ", run, " within ",
+                       absl::FormatDuration(absl::Trunc(waited, absl::Minutes(1))),
+                       "; start `troupe controller` on that folder"));
     }
     absl::SleepFor(std::clamp(waited / 10, absl::Milliseconds(2), kTickPeriod));
     run_files::Refresh(*context.store);

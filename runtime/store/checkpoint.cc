@@ -16,6 +16,7 @@ namespace troupe {
 namespace {
 
 constexpr int64_t kMaxManifestBytes = 4 << 20;
+constexpr int64_t kPieceBytes = 16 << 20;
 constexpr auto kDurable = Store::Durability::kSurvivesPowerLoss;
 
 std::string Join(std::string_view folder, std::string_view name) {
@@ -89,6 +90,67 @@ absl::Status Damaged(const Store& store, std::string_view path, std::string_view
   return absl::DataLossError(absl::StrCat("cannot load ", store.Describe(path), ": ", cause));
 }
 
+// Calls `visit` for each piece of `bytes`, so that a slow disk is not taken for a stuck one.
+template <typename Char, typename Visit>
+absl::Status InPieces(std::span<Char> bytes, Pulse* pulse, const Visit& visit) {
+  while (!bytes.empty()) {
+    const std::span<Char> piece = bytes.first(std::min<size_t>(bytes.size(), kPieceBytes));
+    TROUPE_RETURN_IF_ERROR(visit(piece));
+    if (pulse != nullptr) pulse->Beat();
+    bytes = bytes.subspan(piece.size());
+  }
+  return absl::OkStatus();
+}
+
+// Reads a shard from start to end, and checks it against its manifest.
+class ShardReader {
+ public:
+  ShardReader(const Store& store, std::string_view folder, const wire::Shard& shard)
+      : store_(store), path_(Join(folder, shard.file())), shard_(shard) {}
+
+  absl::Status Open() const {
+    TROUPE_ASSIGN_OR_RETURN(const int64_t size, store_.Size(path_));
+    if (size == shard_.bytes()) return absl::OkStatus();
+    return Blame(absl::StrCat("it has ", size, " bytes, not ", shard_.bytes()));
+  }
+  absl::Status Next(std::span<char> room) {
+    failure_.Update(store_.ReadInto(path_, done_, room));
+    done_ += std::ssize(room);
+    checksum_ = absl::ExtendCrc32c(checksum_, {room.data(), room.size()});
+    return failure_;
+  }
+  absl::Status Close() const {
+    return static_cast<uint32_t>(checksum_) == shard_.crc32c() ? absl::OkStatus()
+                                                               : Blame("it fails its checksum");
+  }
+
+  int64_t left() const { return shard_.bytes() - done_; }
+  absl::Status Blame(std::string_view cause) const {
+    return failure_.ok() ? Damaged(store_, path_, cause) : failure_;
+  }
+
+ private:
+  const Store& store_;
+  const std::string path_;
+  const wire::Shard& shard_;
+  int64_t done_ = 0;
+  absl::crc32c_t checksum_{};
+  absl::Status failure_;
+};
+
+absl::StatusOr<Tensors> ReadShard(ShardReader reader, const Reading& reading) {
+  TROUPE_RETURN_IF_ERROR(reader.Open());
+  const auto next = [&](std::span<char> room) {
+    return InPieces(room, reading.pulse, [&](std::span<char> piece) { return reader.Next(piece); });
+  };
+  auto tensors = ReadSafetensors(reader.left(), next, [&](std::string_view name) {
+    return reading.prefix && name.starts_with(*reading.prefix);
+  });
+  if (absl::IsDataLoss(tensors.status())) return reader.Blame(tensors.status().message());
+  if (tensors.ok()) TROUPE_RETURN_IF_ERROR(reader.Close());
+  return tensors;
+}
+
 }  // namespace
 
 std::string CheckpointFolder(int64_t iteration) {
@@ -110,20 +172,43 @@ absl::StatusOr<std::vector<int64_t>> ListCheckpoints(const Store& store) {
   return iterations;
 }
 
-absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard) {
-  std::string header;
-  const std::vector<std::string_view> pieces = SafetensorsPieces(tensors, header);
+absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard, Pulse* pulse) {
   int64_t bytes = 0;
   absl::crc32c_t checksum{};
-  for (const std::string_view piece : pieces) {
-    bytes += std::ssize(piece);
-    checksum = absl::ExtendCrc32c(checksum, piece);
-  }
+  const auto source = [&](Store::Put put) {
+    std::string header;
+    for (const std::string_view part : SafetensorsPieces(tensors, header)) {
+      TROUPE_RETURN_IF_ERROR(InPieces(std::span(part), pulse, [&](std::span<const char> piece) {
+        bytes += std::ssize(piece);
+        checksum = absl::ExtendCrc32c(checksum, {piece.data(), piece.size()});
+        return put({piece.data(), piece.size()});
+      }));
+    }
+    return absl::OkStatus();
+  };
   shard.set_file(absl::StrCat("state-epoch", shard.stamp().epoch(), ".safetensors"));
+  const absl::Status status = store.WriteFrom(
+      Join(CheckpointFolder(shard.stamp().version()), shard.file()), source, kDurable);
   shard.set_bytes(bytes);
   shard.set_crc32c(static_cast<uint32_t>(checksum));
-  return store.Write(Join(CheckpointFolder(shard.stamp().version()), shard.file()), pieces,
-                     kDurable);
+  return status;
+}
+
+absl::Status CopyCheckpoint(const Store& from, const Manifest& manifest, Store& to) {
+  const wire::Shard& shard = manifest.shard;
+  ShardReader reader(from, "", shard);
+  TROUPE_RETURN_IF_ERROR(reader.Open());
+  const auto source = [&](Store::Put put) {
+    for (std::string piece; reader.left() > 0;) {
+      piece.resize(std::min(reader.left(), kPieceBytes));
+      TROUPE_RETURN_IF_ERROR(reader.Next(piece));
+      TROUPE_RETURN_IF_ERROR(put(piece));
+    }
+    return reader.Close();
+  };
+  TROUPE_RETURN_IF_ERROR(to.WriteFrom(Join(CheckpointFolder(shard.stamp().version()), shard.file()),
+                                      source, kDurable));
+  return CommitCheckpoint(to, manifest);
 }
 
 absl::Status CommitCheckpoint(Store& store, const Manifest& manifest) {
@@ -202,38 +287,25 @@ absl::StatusOr<Manifest> ReadManifest(const Store& store, std::string_view folde
   return manifest.ok() ? manifest : Damaged(store, path, manifest.status().message());
 }
 
-absl::StatusOr<Tensors> ReadShard(const Store& store, std::string_view folder,
-                                  const Manifest& manifest) {
-  const std::string path = Join(folder, manifest.shard.file());
-  TROUPE_ASSIGN_OR_RETURN(const int64_t size, store.Size(path));
-  if (size != manifest.shard.bytes()) {
-    return Damaged(store, path,
-                   absl::StrCat("it has ", size, " bytes, not ", manifest.shard.bytes()));
-  }
-  TROUPE_ASSIGN_OR_RETURN(const std::string bytes, store.Read(path));
-  if (Crc32c(bytes) != manifest.shard.crc32c()) {
-    return Damaged(store, path, "it fails its checksum");
-  }
-  auto tensors = DecodeSafetensors(bytes);
-  if (!tensors.ok()) return Damaged(store, path, tensors.status().message());
-  return tensors;
-}
-
-absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view folder) {
+absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view folder,
+                                          const Reading& reading) {
   Checkpoint checkpoint;
   TROUPE_ASSIGN_OR_RETURN(checkpoint.manifest, ReadManifest(store, folder));
-  TROUPE_ASSIGN_OR_RETURN(checkpoint.tensors, ReadShard(store, folder, checkpoint.manifest));
+  TROUPE_ASSIGN_OR_RETURN(checkpoint.tensors,
+                          ReadShard({store, folder, checkpoint.manifest.shard}, reading));
   return checkpoint;
 }
 
-absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store) {
+absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store,
+                                                               const Reading& reading) {
   TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> iterations, ListCheckpoints(store));
   if (iterations.empty()) return std::nullopt;
-  auto newest = ReadCheckpoint(store, CheckpointFolder(iterations.back()));
+  auto newest = ReadCheckpoint(store, CheckpointFolder(iterations.back()), reading);
   if (newest.ok()) return *std::move(newest);
   std::string offer = "no earlier checkpoint is whole";
   for (const int64_t iteration : iterations | std::views::reverse | std::views::drop(1)) {
-    if (!ReadCheckpoint(store, CheckpointFolder(iteration)).ok()) continue;
+    if (!ReadCheckpoint(store, CheckpointFolder(iteration), {std::nullopt, reading.pulse}).ok())
+      continue;
     offer = "to go on from the one before it, use --resume " +
             store.Describe(CheckpointFolder(iteration));
     break;

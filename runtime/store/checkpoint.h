@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/base/pulse.h"
 #include "runtime/data/tensor.h"
 #include "runtime/store/store.h"
 
@@ -32,8 +33,12 @@ std::string FormatChecksum(uint32_t checksum);
 // so that it is never taken for a run with no checkpoint.
 absl::StatusOr<std::vector<int64_t>> ListCheckpoints(const Store& store);
 
-// A learner's half. Fills in the file, size and checksum of `shard`.
-absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard);
+// A learner's half. Fills in the file, size and checksum of `shard`. The pulse beats as it goes.
+absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard,
+                        Pulse* pulse = nullptr);
+
+// Copies a checkpoint from the root of `from`, a piece at a time, and commits it.
+absl::Status CopyCheckpoint(const Store& from, const Manifest& manifest, Store& to);
 
 // The controller's half. Later iterations are removed: they belong to training that was abandoned.
 absl::Status CommitCheckpoint(Store& store, const Manifest& manifest);
@@ -47,8 +52,12 @@ absl::Status SweepCheckpoints(Store& store, int64_t before);
 // The readers name the damaged file. `folder` is relative to the store, and may be empty.
 absl::StatusOr<Manifest> ParseManifest(std::string_view text);
 absl::StatusOr<Manifest> ReadManifest(const Store& store, std::string_view folder);
-absl::StatusOr<Tensors> ReadShard(const Store& store, std::string_view folder,
-                                  const Manifest& manifest);
+
+// Every byte is checked, whichever tensors are kept.
+struct Reading {
+  std::optional<std::string_view> prefix = "";  // Of the names that are kept. Nothing keeps none.
+  Pulse* pulse = nullptr;
+};
 
 struct Checkpoint {
   Manifest manifest;
@@ -57,7 +66,9 @@ struct Checkpoint {
 
 // Nothing if there is no checkpoint. If the newest is damaged, the error offers the newest that is
 // whole, which is never taken unasked.
-absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store);
-absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view folder);
+absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store,
+                                                               const Reading& reading = {});
+absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view folder,
+                                          const Reading& reading = {});
 
 }  // namespace troupe

@@ -17,6 +17,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A durable file is flushed as it grows, so that its last flush takes no longer than any other.
+constexpr int64_t kFlushBytes = 256 << 20;
+
+// Returns how many bytes there were, or -1.
+int64_t ReadAll(int fd, int64_t offset, std::span<char> room) {
+  int64_t done = 0;
+  while (done < std::ssize(room)) {
+    const ssize_t got = pread(fd, &room[done], room.size() - done, offset + done);
+    if (got < 0 && errno != EINTR) return -1;
+    if (got == 0) break;
+    if (got > 0) done += got;
+  }
+  return done;
+}
+
 bool WriteAll(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(fd, bytes.data(), bytes.size());
@@ -33,23 +48,29 @@ class FolderStore final : public Store {
   std::string Describe(std::string_view path) const override { return Full(path); }
 
   absl::StatusOr<int64_t> Size(std::string_view path) const override {
-    struct stat info {};
+    struct stat info{};
     if (stat(Full(path).c_str(), &info) != 0) return Error("read", path);
     return info.st_size;
   }
 
   absl::StatusOr<std::string> Read(std::string_view path, int64_t offset) const override {
     const Descriptor file(open(Full(path).c_str(), O_RDONLY | O_CLOEXEC));
-    struct stat info {};
+    struct stat info{};
     if (!file.valid() || fstat(file.get(), &info) != 0) return Error("read", path);
     std::string bytes(std::max<int64_t>(info.st_size - offset, 0), '\0');
-    for (size_t done = 0; done < bytes.size();) {
-      const ssize_t got = pread(file.get(), &bytes[done], bytes.size() - done, offset + done);
-      if (got < 0 && errno != EINTR) return Error("read", path);
-      if (got == 0) bytes.resize(done);
-      if (got > 0) done += got;
-    }
+    const int64_t got = ReadAll(file.get(), offset, bytes);
+    if (got < 0) return Error("read", path);
+    bytes.resize(got);
     return bytes;
+  }
+
+  absl::Status ReadInto(std::string_view path, int64_t offset,
+                        std::span<char> room) const override {
+    const Descriptor file(open(Full(path).c_str(), O_RDONLY | O_CLOEXEC));
+    const int64_t got = file.valid() ? ReadAll(file.get(), offset, room) : -1;
+    if (got < 0) return Error("read", path);
+    return got == std::ssize(room) ? absl::OkStatus()
+                                   : absl::DataLossError(Full(path) + " is cut short");
   }
 
   absl::StatusOr<std::vector<std::string>> List(std::string_view folder) const override {
@@ -65,17 +86,27 @@ class FolderStore final : public Store {
     return names;
   }
 
-  absl::Status Write(std::string_view path, std::span<const std::string_view> pieces,
-                     Durability durability) override {
+  absl::Status WriteFrom(std::string_view path, absl::FunctionRef<absl::Status(Put)> source,
+                         Durability durability) override {
     const bool sync = durability == Durability::kSurvivesPowerLoss;
     const std::string draft = absl::StrCat(path, ".", absl::Hex(next_draft_++), ".tmp");
     const Descriptor file = Create(draft, O_TRUNC);
-    const auto put = [&](std::string_view piece) { return WriteAll(file.get(), piece); };
-    if (!file.valid() || !std::ranges::all_of(pieces, put) || (sync && fsync(file.get()) != 0) ||
-        rename(Full(draft).c_str(), Full(path).c_str()) != 0) {
-      const absl::Status error = Error("write", path);
+    if (!file.valid()) return Error("write", path);
+    int64_t unflushed = 0;
+    absl::Status status = source([&](std::string_view bytes) {
+      unflushed += std::ssize(bytes);
+      const bool flush = sync && unflushed >= kFlushBytes;
+      if (flush) unflushed = 0;
+      const bool written = WriteAll(file.get(), bytes) && (!flush || fdatasync(file.get()) == 0);
+      return written ? absl::OkStatus() : Error("write", path);
+    });
+    if (status.ok() && ((sync && fsync(file.get()) != 0) ||
+                        rename(Full(draft).c_str(), Full(path).c_str()) != 0)) {
+      status = Error("write", path);
+    }
+    if (!status.ok()) {
       unlink(Full(draft).c_str());
-      return error;
+      return status;
     }
     // The rename, and any new folder, last only once their parents are on the disk too.
     for (fs::path folder = path; sync && !folder.empty();) {

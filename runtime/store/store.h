@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace troupe {
@@ -24,12 +25,16 @@ class Store {
   virtual absl::StatusOr<int64_t> Size(std::string_view path) const = 0;
   // The file's bytes from `offset` on.
   virtual absl::StatusOr<std::string> Read(std::string_view path, int64_t offset) const = 0;
+  // Fills `room` with those from `offset` on. A file that ends sooner is DataLoss.
+  virtual absl::Status ReadInto(std::string_view path, int64_t offset,
+                                std::span<char> room) const = 0;
   // The names in a folder, sorted; none if it is missing.
   virtual absl::StatusOr<std::vector<std::string>> List(std::string_view folder) const = 0;
 
-  // Readers see the old file or the new one, never a part.
-  virtual absl::Status Write(std::string_view path, std::span<const std::string_view> pieces,
-                             Durability) = 0;
+  // Writes whatever `source` puts. Readers see the old file or the new one, never a part.
+  using Put = absl::FunctionRef<absl::Status(std::string_view bytes)>;
+  virtual absl::Status WriteFrom(std::string_view path, absl::FunctionRef<absl::Status(Put)> source,
+                                 Durability) = 0;
   // Adds all of `bytes` or, on an error, none.
   virtual absl::Status Append(std::string_view path, std::string_view bytes) = 0;
   virtual absl::Status Truncate(std::string_view path, int64_t size) = 0;
@@ -38,7 +43,7 @@ class Store {
 
   absl::StatusOr<std::string> Read(std::string_view path) const { return Read(path, 0); }
   absl::Status Write(std::string_view path, std::string_view bytes, Durability durability) {
-    return Write(path, std::span(&bytes, 1), durability);
+    return WriteFrom(path, [&](Put put) { return put(bytes); }, durability);
   }
   // False on any error, so nothing that could lose work may rest on it.
   bool Exists(std::string_view path) const { return Size(path).ok(); }

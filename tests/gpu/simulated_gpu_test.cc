@@ -56,6 +56,7 @@ class StagedRing final : public Collective {
   }
   absl::Status Barrier() override { return {}; }
   void Abort() override {}
+  bool aborted() const override { return false; }
 
   int calls = 0;
   int failing_call = 0;

@@ -158,3 +158,27 @@ def fragile(completion, prompt):
     assert job.checkpoints()[-1] == summary["iteration"] >= 3
     assert 0 < max(line["episode/failed_rewards"] for line in job.metrics()) <= 0.5
     assert job.metrics()[0]["optimizer/grad_norm"] > 0
+
+
+@pytest.mark.parametrize("period", [0, 1], ids=["last", "periodic"])
+def test_rewards_that_fail_in_validation_stop_the_job(bench, period):
+    script = bench.folder / "launcher.py"
+    script.write_text(
+        "import troupe\n"
+        "def picky(completion, answer):\n"
+        "    return 1 / int(answer)\n"
+        "rows = [{'prompt': '123=', 'answer': str(number)} for number in range(9)]\n"
+        "troupe.launch(dataset=rows[1:], validation_dataset=rows[:1], rewards=[picky])\n"
+    )
+    config = bench.folder / "job.toml"
+    config.write_text(
+        f'model = {{name_or_path = "{CONFIGS}/grpo/tiny", initialize = "random"}}\n'
+        "generation.max_new_tokens = 2\n"
+        "algorithm = {prompts_per_batch = 2, group_size = 2}\n"
+        f"train.total_iterations = 2\neval.every_iterations = {period}\n"
+    )
+    summary = Job(bench, *bench.spawn("dispatch_job", "--config-path", config, script)).finish(
+        "failed"
+    )
+    assert "validation's rewards failed" in summary["error"]
+    assert summary["iteration"] == (0 if period else 2)

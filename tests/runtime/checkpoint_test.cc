@@ -92,6 +92,46 @@ TEST_F(CheckpointTest, ReadsTheNewestAsItWasSaved) {
   EXPECT_EQ(Contents(Must(ReadCheckpoint(*moved, ""))), ninth);
 }
 
+TEST_F(CheckpointTest, KeepsOnlyWhatIsAskedForButChecksItAll) {
+  Checkpoint large = At(1);
+  AddTensor<float>(large.tensors, "moments", {9 << 20}).back() = 1;
+  AddTensor<float>(large.tensors, "weights2", {1 << 20}).back() = 2;
+  Pulse pulse;
+  ASSERT_OK(WriteShard(*store_, large.tensors, large.manifest.shard, &pulse));
+  ASSERT_OK(CommitCheckpoint(*store_, large.manifest));
+  EXPECT_GT(pulse.progress.exchange(0), large.tensors.size() + 1);
+
+  const Tensors kept = Must(ReadNewestCheckpoint(*store_, {"weights", &pulse}))->tensors;
+  ASSERT_EQ(kept.size(), 2);
+  EXPECT_TRUE(BytesOf(kept[1]) == BytesOf(large.tensors[2]));
+  EXPECT_GT(pulse.progress, large.tensors.size() + 2);
+  EXPECT_THAT(Must(ReadNewestCheckpoint(*store_, {std::nullopt}))->tensors, IsEmpty());
+
+  std::string bytes = Must(store_->Read(PathIn(1, kShardName)));
+  bytes[bytes.size() / 2] ^= 1;
+  ASSERT_OK(Write(PathIn(1, kShardName), bytes));
+  EXPECT_THAT(ReadNewestCheckpoint(*store_, {"weights"}).status(), FailsWith("fails its checksum"));
+}
+
+TEST_F(CheckpointTest, ACopyIsWholeOrAbsent) {
+  const Checkpoint saved = Save(At(4));
+  const auto from = OpenFolderStore(store_->Describe(CheckpointFolder(4)));
+  const auto into = [&](const std::string& name) {
+    CHECK_OK(Write(name + "/config.toml", ""));
+    return OpenFolderStore(store_->Describe(name));
+  };
+  const auto good = into("good");
+  ASSERT_OK(CopyCheckpoint(*from, saved.manifest, *good));
+  EXPECT_EQ(Contents(*Must(ReadNewestCheckpoint(*good))), Contents(saved));
+
+  std::string bytes = Must(from->Read(kShardName));
+  bytes.back() ^= 1;
+  ASSERT_OK(Write(PathIn(4, kShardName), bytes));
+  const auto bad = into("bad");
+  EXPECT_THAT(CopyCheckpoint(*from, saved.manifest, *bad), FailsWith("fails its checksum"));
+  EXPECT_THAT(Must(bad->List(CheckpointFolder(4))), IsEmpty());
+}
+
 TEST_F(CheckpointTest, DamageToAShardIsNamed) { ExpectAllDamageIsHarmlessOrNamed(kShardName); }
 
 TEST_F(CheckpointTest, DamageToAManifestIsHarmlessOrNamed) {

@@ -21,6 +21,7 @@ class Uploading final : public Collective {
   }
   absl::Status Barrier() override { return inner_->Barrier(); }
   void Abort() override { inner_->Abort(); }
+  bool aborted() const override { return inner_->aborted(); }
 
   absl::Status AllReduce(std::span<float> values) override {
     Mirror<float> mirror(&stream_, std::ssize(values));

@@ -160,6 +160,36 @@ TEST(Patience, SlowStepsEvictNobody) {
   });
 }
 
+TEST(Patience, ALearnerThatIsSlowToAbandonItsBatchIsNotBenched) {
+  MidJob(Redundant, [](World& world) {
+    const auto steps = static_cast<int>(10 * world.heartbeat_timeout() / world.longest_step);
+    const int usual = world.optimiser_steps;
+    ASSERT_TRUE(world.RunToVersion(world.referee.version() + 1));
+    world.optimiser_steps = steps;
+    ASSERT_TRUE(world.RunFor(kSecond));
+    world.optimiser_steps = usual;
+    Any(world, wire::POLICY).Kill();
+    ExpectEnd(world, "succeeded");
+    EXPECT_THAT(world.notices,
+                Contains(AnyOf(HasSubstr("sits out"), HasSubstr("goes back"))).Times(0));
+  });
+}
+
+TEST(Patience, ALongCheckpointIsWrittenToItsEnd) {
+  const auto unsaved = [](Config& config) {
+    AnyCounts(config);
+    config.mutable_checkpoint()->set_every_iterations(0);
+    config.mutable_faults()->set_controller_timeout_seconds(100);
+  };
+  MidJob(unsaved, [](World& world) {
+    world.disk.shard_streaming = 2 * world.progress_timeout() + 4 * world.heartbeat_timeout();
+    world.disk.job.stop = true;
+    if (world.dice.Percent(50)) world.SignalAll();
+    ExpectEnd(world, "stopped");
+    EXPECT_NE(world.disk.NewestCheckpoint(), nullptr);
+  });
+}
+
 TEST(Patience, ALoadedMachineEvictsNobody) {
   MidJob(AnyCounts, [](World& world) {
     const auto goes_on = [&world] { return world.now() < 10 * world.progress_timeout(); };

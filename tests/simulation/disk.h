@@ -37,6 +37,7 @@ struct Disk {
   std::vector<int64_t> metrics;                         // The iteration of each line.
 
   Micros longest_write = 5 * kMillisecond;
+  Micros shard_streaming = 0;  // Added to a shard's write, with a pulse all the while.
   int failing_percent = 0;
 };
 

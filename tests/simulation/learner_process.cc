@@ -12,7 +12,7 @@ namespace {
 using learner::Snapshot;
 using learner::SnapshotPtr;
 
-constexpr int kOptimiserSteps = 2;
+constexpr Micros kPiece = 200 * kMillisecond;
 
 class Learner final : public Process {
  public:
@@ -89,19 +89,24 @@ class Learner final : public Process {
         }
         world().referee.OnOrigin(plan_.group(), *group_->origin);
       }
-      Gather({Word(restore.root)}, OperationTimeout(), [this](const std::vector<Words>& roots) {
-        if (!world().referee.Require(AllEqual(roots), "ranks agree on the root")) return;
-        auto snapshot = std::make_shared<Snapshot>(*group_->origin);
-        snapshot->stamp.epoch = plan_.group();
-        for (auto& weights : snapshot->weights) {
-          weights = MakeWeights({plan_.group(), weights->stamp().version()}, weights->checksum());
-        }
-        Close(snapshot, [this] {
-          world().Trace(Name(), " restored version ", current_->stamp.version, " in group ",
-                        plan_.group());
-          End(learner::Restored{current_});
-        });
-      });
+      Gather({Word(restore.root)}, OperationTimeout(),
+             [this, restore](const std::vector<Words>& roots) {
+               world().referee.Require(
+                   !restore.all_hold_it || restore.held->stamp == group_->origin->stamp,
+                   "a rank that is sent nothing holds the root's snapshot");
+               if (!world().referee.Require(AllEqual(roots), "ranks agree on the root")) return;
+               auto snapshot = std::make_shared<Snapshot>(*group_->origin);
+               snapshot->stamp.epoch = plan_.group();
+               for (auto& weights : snapshot->weights) {
+                 weights =
+                     MakeWeights({plan_.group(), weights->stamp().version()}, weights->checksum());
+               }
+               Close(snapshot, [this] {
+                 world().Trace(Name(), " restored version ", current_->stamp.version, " in group ",
+                               plan_.group());
+                 End(learner::Restored{current_});
+               });
+             });
     });
   }
 
@@ -111,7 +116,7 @@ class Learner final : public Process {
     std::string samples;
     for (const Message& message : train.fragments) samples += message->fragment().end_state();
     Gather({}, kForever, [this, mine = ToWords(samples)](const auto& /*barrier*/) {
-      Compute(kOptimiserSteps, [this, mine] {
+      Compute(world().optimiser_steps, [this, mine] {
         Gather(mine, OperationTimeout(), [this](const std::vector<Words>& parts) {
           Close(Successor(parts), [this] {
             wire::Record record;
@@ -126,7 +131,11 @@ class Learner final : public Process {
   void Perform(const learner::Save& save) {
     world().Reach(Moment::kSave, *this);
     const Micros write = world().dice.Between(1, world().disk.longest_write);
-    storage_free_at_ = std::max(storage_free_at_, world().now()) + write;
+    storage_free_at_ = std::max(storage_free_at_, world().now());
+    for (Micros spent = 0; spent < world().disk.shard_streaming; spent += kPiece) {
+      After((storage_free_at_ += kPiece) - world().now(), [this] { Beat(); });
+    }
+    storage_free_at_ += write;
     After(storage_free_at_ - world().now(), [this, save] {
       learner::Saved saved{learner::DescribeShard(*save.snapshot)};
       saved.shard.set_serial(save.serial);

@@ -102,6 +102,7 @@ struct World {
   std::map<int64_t, Group> groups;
 
   Micros longest_step = 10 * kMillisecond;
+  int optimiser_steps = 2;
   int ring_failure_percent = 0;
   // Each learner's, by replica, when it starts; empty for the CPU.
   std::array<std::string, kMostLearners> gpus;

@@ -140,10 +140,10 @@ int64_t LanguageReplicaBytes(const Config& config, const language::Architecture&
   const double token_floats = config.model().activation_checkpointing()
                                   ? 2 * layer_floats + layers * real(model.hidden)
                                   : layers * layer_floats;
-  // Master weights, gradient and moments, and as much again while a checkpoint is written.
+  // Master weights, gradient and moments, and two more sets while a checkpoint is written.
   const double learner =
       weights * (config.algorithm().kl_weight() > 0 ? 2 : 1) +
-      (whole ? 32 * parameters : 8 * sent) +
+      (whole ? 40 * parameters : 10 * sent) +
       4 * token_floats * std::max(sequence, real(config.train().micro_batch_tokens()));
   const double sequences = real(std::min(config.generation().max_sequences(), BatchSize(config)));
   const double rollout = 2 * weights + 8 * layers * real(model.key_value_heads) *

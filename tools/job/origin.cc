@@ -9,8 +9,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::StatusOr<Checkpoint> ReadNewest(const Store& store, const std::string& asked) {
-  TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest, ReadNewestCheckpoint(store));
+constexpr std::string_view kPolicyPrefix = "policy/";
+
+absl::StatusOr<Checkpoint> ReadNewest(const Store& store, const std::string& asked,
+                                      const Reading& reading) {
+  TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest, ReadNewestCheckpoint(store, reading));
   if (!newest) {
     return absl::InvalidArgumentError(
         absl::StrCat(asked, ": the run has no checkpoint; to start it again, use --config-path ",
@@ -32,7 +35,7 @@ absl::StatusOr<Checkpoint> ReadNewest(const Store& store, const std::string& ask
 }  // namespace
 
 absl::StatusOr<Origin> FindOrigin(std::string_view asker, const std::string& named,
-                                  Tensors* tensors) {
+                                  Tensors* policy) {
   const std::string asked = absl::StrCat(asker, " ", named);
   std::error_code error;
   const fs::path path = fs::canonical(named, error);
@@ -45,12 +48,16 @@ absl::StatusOr<Origin> FindOrigin(std::string_view asker, const std::string& nam
         absl::StrCat(asked, ": it has neither ", run_files::kConfig, " nor ", kManifestName,
                      "; name a run's folder or one of its checkpoints"));
   }
-  TROUPE_ASSIGN_OR_RETURN(Checkpoint checkpoint, origin.whole_run ? ReadNewest(*store, asked)
-                                                                  : ReadCheckpoint(*store, ""));
+  const Reading reading = {policy != nullptr ? std::optional(kPolicyPrefix) : std::nullopt};
+  TROUPE_ASSIGN_OR_RETURN(Checkpoint checkpoint, origin.whole_run
+                                                     ? ReadNewest(*store, asked, reading)
+                                                     : ReadCheckpoint(*store, "", reading));
   origin.manifest = std::move(checkpoint.manifest);
   origin.folder = origin.whole_run ? path / CheckpointFolder(origin.iteration()) : path;
   if (const fs::path run = origin.folder.parent_path().parent_path(); IsRun(run)) origin.run = run;
-  if (tensors != nullptr) *tensors = std::move(checkpoint.tensors);
+  for (wire::Tensor& tensor : checkpoint.tensors)
+    tensor.mutable_name()->erase(0, kPolicyPrefix.size());
+  if (policy != nullptr) *policy = std::move(checkpoint.tensors);
   return origin;
 }
 

@@ -23,8 +23,8 @@ struct Origin {
 };
 
 // The checkpoint that the user `named`, or the newest of the run. Errors begin with `asker`, such
-// as "--resume". A caller that wants the tensors passes somewhere to put them.
+// as "--resume". A caller that wants the policy's tensors passes somewhere to put them.
 absl::StatusOr<Origin> FindOrigin(std::string_view asker, const std::string& named,
-                                  Tensors* tensors = nullptr);
+                                  Tensors* policy = nullptr);
 
 }  // namespace troupe

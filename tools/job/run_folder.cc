@@ -17,11 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::Status CopyOrigin(const Origin& origin, Store& store) {
-  Manifest manifest = origin.manifest;
-  TROUPE_ASSIGN_OR_RETURN(const Tensors tensors,
-                          ReadShard(*OpenFolderStore(origin.folder), "", manifest));
-  TROUPE_RETURN_IF_ERROR(WriteShard(store, tensors, manifest.shard));
-  TROUPE_RETURN_IF_ERROR(CommitCheckpoint(store, manifest));
+  TROUPE_RETURN_IF_ERROR(CopyCheckpoint(*OpenFolderStore(origin.folder), origin.manifest, store));
   if (!origin.run) return absl::OkStatus();
   const absl::StatusOr<std::string> metrics =
       OpenFolderStore(*origin.run)->Read(run_files::kMetrics);

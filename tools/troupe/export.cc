@@ -27,7 +27,6 @@ using language::Array;
 using language::Arrays;
 
 constexpr auto kDurable = Store::Durability::kSurvivesPowerLoss;
-constexpr std::string_view kPolicyPrefix = "policy/";
 constexpr std::string_view kModelConfig = "config.json";
 // The tokeniser, and how the model generates.
 constexpr auto kCompanions = std::to_array<std::string_view>(
@@ -42,8 +41,8 @@ struct Trained {
 };
 
 absl::StatusOr<Trained> ReadTrained(const std::string& source) {
-  Tensors tensors;
-  TROUPE_ASSIGN_OR_RETURN(const Origin origin, FindOrigin("export", source, &tensors));
+  Tensors policy;
+  TROUPE_ASSIGN_OR_RETURN(const Origin origin, FindOrigin("export", source, &policy));
   TROUPE_ASSIGN_OR_RETURN(const LoadedConfig loaded,
                           LoadConfig("the checkpoint's config", origin.manifest.config));
   if (!TrainsLanguageModel(loaded.config)) {
@@ -52,12 +51,6 @@ absl::StatusOr<Trained> ReadTrained(const std::string& source) {
         ", and only language models can be exported so far; its weights are in the safetensors "
         "file in ",
         origin.folder.string()));
-  }
-  Tensors policy;
-  for (wire::Tensor& tensor : tensors) {
-    if (!tensor.name().starts_with(kPolicyPrefix)) continue;
-    tensor.mutable_name()->erase(0, kPolicyPrefix.size());
-    *policy.Add() = std::move(tensor);
   }
   TROUPE_ASSIGN_OR_RETURN(Arrays weights, language::ArraysOf(policy));
   return Trained{loaded.config, origin.iteration(), std::move(weights)};
@@ -80,7 +73,11 @@ absl::Status WriteArrays(Store& store, std::string_view name, const Arrays& arra
   const uint64_t length = header.size() - sizeof(uint64_t);
   std::memcpy(header.data(), &length, sizeof(length));
   pieces.front() = header;
-  return store.Write(name, pieces, kDurable);
+  const auto source = [&](Store::Put put) {
+    for (const std::string_view piece : pieces) TROUPE_RETURN_IF_ERROR(put(piece));
+    return absl::OkStatus();
+  };
+  return store.WriteFrom(name, source, kDurable);
 }
 
 absl::Status WriteShards(Store& store, const Arrays& arrays, uint64_t max_shard_bytes) {

@@ -329,9 +329,10 @@ class LibTorchGenerator final : public Generator {
   absl::Status Load(const Arrays& weights) override {
     return Guard(threads_, [&] {
       Importer importer(weights);
-      SharedSet loaded = importer.Take(layout_, "", options_);
+      const auto arrays = importer.Take(layout_, "");
       importer.CheckAllTaken();
-      weights_ = std::move(loaded);
+      weights_ = nullptr;  // A GPU may have no room for two.
+      weights_ = ImportSet(arrays, layout_, options_);
       return absl::OkStatus();
     });
   }

@@ -1,5 +1,6 @@
 #include "models/language/libtorch/parameters.h"
 
+#include <ATen/Context.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
@@ -65,6 +66,8 @@ at::TensorOptions ComputeOptions(const ModelSpec& model) {
          "this LibTorch has no CUDA, or sees no GPU. Use the CUDA flavour on a machine with a GPU, "
          "or run on the CPU");
   }
+  // cuDNN's attention builds a plan for each new shape, and here nearly every call has one.
+  at::globalContext().setSDPUseCuDNN(false);
   return at::device(model.on_gpu ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU))
       .dtype(model.bfloat16 ? at::kBFloat16 : at::kFloat);
 }
@@ -113,14 +116,6 @@ SharedSet InitialSet(const Architecture& architecture, const ModelSpec& model,
   return set;
 }
 
-SharedSet ConvertSet(const SharedSet& set, const Layout& layout, at::ScalarType type) {
-  const at::Tensor& first = set->tensors.front();
-  if (first.scalar_type() == type) return set;
-  SharedSet converted = NewSet(layout, first.options().dtype(type));
-  for (size_t i = 0; i < layout.size(); ++i) converted->tensors[i].copy_(set->tensors[i]);
-  return converted;
-}
-
 bool IsExclusive(const SharedSet& set) {
   if (!set->flat.defined() || set.use_count() > 1) return false;
   // use_count orders nothing. Dropping a copy orders us after other threads' last reads.
@@ -153,9 +148,8 @@ Importer::Importer(const Arrays& arrays) {
   }
 }
 
-SharedSet Importer::Take(const Layout& layout, std::string_view prefix, at::TensorOptions options) {
+std::vector<const Array*> Importer::Take(const Layout& layout, std::string_view prefix) {
   std::vector<const Array*> arrays;
-  bool borrow = options.device().is_cpu();
   for (const Parameter& parameter : layout) {
     const std::string name = absl::StrCat(prefix, parameter.name);
     const auto node = left_.extract(name);
@@ -167,9 +161,20 @@ SharedSet Importer::Take(const Layout& layout, std::string_view prefix, at::Tens
            "] in ", array.bytes.size(), " bytes, but the model's is [",
            absl::StrJoin(parameter.shape, ", "), "]");
     }
-    borrow &= array.owner != nullptr && options.dtype() == TypeOf(array) && IsAligned(array);
   }
+  return arrays;
+}
 
+void Importer::CheckAllTaken() const {
+  if (!left_.empty()) Fail(kDataLoss, "the model has no tensor ", left_.begin()->first);
+}
+
+SharedSet ImportSet(const std::vector<const Array*>& arrays, const Layout& layout,
+                    at::TensorOptions options) {
+  const bool borrow =
+      options.device().is_cpu() && std::ranges::all_of(arrays, [&](const Array* array) {
+        return array->owner != nullptr && options.dtype() == TypeOf(*array) && IsAligned(*array);
+      });
   SharedSet set = borrow ? std::make_shared<TensorSet>() : NewSet(layout, options);
   for (size_t i = 0; i < layout.size(); ++i) {
     const Array& array = *arrays[i];
@@ -186,10 +191,6 @@ SharedSet Importer::Take(const Layout& layout, std::string_view prefix, at::Tens
     }
   }
   return set;
-}
-
-void Importer::CheckAllTaken() const {
-  if (!left_.empty()) Fail(kDataLoss, "the model has no tensor ", left_.begin()->first);
 }
 
 at::Tensor IndexTensor(const std::vector<int64_t>& values, at::Device device) {

@@ -39,8 +39,6 @@ SharedSet DrawSet(const Layout& layout, const Architecture& architecture, const 
 // The model's own parameters before any training, from its folder or its seed.
 SharedSet InitialSet(const Architecture& architecture, const ModelSpec& model,
                      at::TensorOptions options);
-// Returns `set` itself if it has the type already.
-SharedSet ConvertSet(const SharedSet& set, const Layout& layout, at::ScalarType type);
 
 // Whether the set may be written to.
 bool IsExclusive(const SharedSet& set);
@@ -48,19 +46,23 @@ bool IsExclusive(const SharedSet& set);
 // Appends the set, with `prefix` before each name.
 void ExportSet(const SharedSet& set, const Layout& layout, std::string_view prefix, Arrays& arrays);
 
-// Makes sets from arrays. Whatever does not fit is DataLoss.
+// Matches arrays to layouts. Whatever does not fit is DataLoss.
 class Importer {
  public:
   explicit Importer(const Arrays& arrays);
 
   bool Has(const std::string& name) const { return left_.contains(name); }
-  // It borrows the arrays' memory if that is as `options` ask.
-  SharedSet Take(const Layout& layout, std::string_view prefix, at::TensorOptions options);
+  // The array for each parameter.
+  std::vector<const Array*> Take(const Layout& layout, std::string_view prefix);
   void CheckAllTaken() const;
 
  private:
   std::map<std::string, const Array*> left_;
 };
+
+// Of arrays that an Importer took. It borrows their memory if that is as `options` ask.
+SharedSet ImportSet(const std::vector<const Array*>& arrays, const Layout& layout,
+                    at::TensorOptions options);
 
 // Copies from the host.
 at::Tensor IndexTensor(const std::vector<int64_t>& values, at::Device device);

@@ -3,6 +3,7 @@
 #include <ATen/ops/linalg_vector_norm.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <memory>
 #include <utility>
@@ -175,23 +176,27 @@ class LibTorchModel final : public TrainedModel {
     return Guard(threads_, [&] {
       Importer given(weights);
       Importer rest(state);
-      const auto with_moments = [&](const Layout& layout, SharedSet values) {
-        return Optimised{std::move(values), rest.Take(layout, kFirstPrefix, floats_),
-                         rest.Take(layout, kSecondPrefix, floats_)};
-      };
       const bool mastered = rest.Has(absl::StrCat(kMasterPrefix, layout_.front().name));
-      SharedSet loaded = given.Take(layout_, "", mastered ? options_ : floats_);
-      Optimised policy =
-          with_moments(layout_, mastered ? rest.Take(layout_, kMasterPrefix, floats_) : loaded);
-      Optimised value;
-      if (training_.value_head) {
-        value = with_moments(value_layout_, rest.Take(value_layout_, "", floats_));
-      }
+      const Layout head_layout = training_.value_head ? value_layout_ : Layout();
+      const auto published = given.Take(layout_, "");
+      const std::array policy = {mastered ? rest.Take(layout_, kMasterPrefix) : published,
+                                 rest.Take(layout_, kFirstPrefix),
+                                 rest.Take(layout_, kSecondPrefix)};
+      const std::array value = {rest.Take(head_layout, ""), rest.Take(head_layout, kFirstPrefix),
+                                rest.Take(head_layout, kSecondPrefix)};
       given.CheckAllTaken();
       rest.CheckAllTaken();
-      if (model_.bfloat16) rounded_ = ConvertSet(loaded, layout_, at::kBFloat16);
-      policy_ = std::move(policy);
-      value_ = std::move(value);
+
+      policy_ = {};  // A GPU may have no room for two.
+      rounded_ = nullptr;
+      const auto make = [&](const auto& arrays, const Layout& layout) {
+        return Optimised{ImportSet(arrays[0], layout, floats_),
+                         ImportSet(arrays[1], layout, floats_),
+                         ImportSet(arrays[2], layout, floats_)};
+      };
+      policy_ = make(policy, layout_);
+      if (training_.value_head) value_ = make(value, value_layout_);
+      if (model_.bfloat16) rounded_ = ImportSet(published, layout_, options_);
       return absl::OkStatus();
     });
   }
@@ -416,7 +421,8 @@ absl::StatusOr<Arrays> MergeAdapters(const Architecture& architecture, const Mod
     const Layout layout = architecture.Parameters();
     const Layout trained = TrainedLayout(architecture, model);
     Importer importer(weights);
-    SharedSet set = importer.Take(trained, "", model.lora_rank > 0 ? at::kFloat : type);
+    SharedSet set =
+        ImportSet(importer.Take(trained, ""), trained, model.lora_rank > 0 ? at::kFloat : type);
     importer.CheckAllTaken();
     if (model.lora_rank > 0) {
       const SharedSet adapters = std::exchange(set, InitialSet(architecture, model, type));
