@@ -22,7 +22,7 @@ LAUNCHER = """
 import zlib
 import troupe
 
-def noise(completion, prompt):
+def noise(completion, answer, prompt):
     return zlib.crc32((prompt + completion).encode()) / 2**32
 
 {more}
@@ -70,13 +70,13 @@ def test_grpo_learns_through_the_death_of_a_learner(bench):
 
 
 def test_ppo_improves_with_lag_through_the_death_of_a_rollout(bench):
-    settings = {"algorithm.name": "ppo", "train.max_lag": 1, "train.total_iterations": 60}
+    settings = {"algorithm.name": "ppo", "train.max_lag": 1}
     job = bench.start(settings, config=TINY, learners=2)
     kill_one(job, "rollout", 10 * 512)
     summary = job.finish()
     assert "rollout 0 is gone" in job.logs()
     assert summary["max_lag_seen"] == 1
-    assert summary["eval"]["mean_return"] > job.metrics()[0]["validation/mean_return"] + 0.3
+    assert summary["eval"]["mean_return"] > job.metrics()[0]["validation/mean_return"] + 0.5
 
 
 @pytest.mark.parametrize(
@@ -138,10 +138,10 @@ def test_dapo_resamples_flat_groups_whatever_the_replica_counts(bench):
 def test_rewards_that_fail_are_shown_and_stop_the_job_only_when_most_do(bench):
     more = """
 import os
-def fragile(completion, prompt):
-    if os.path.exists("broken") or noise(completion, prompt) < 0.1:
+def fragile(completion, answer, prompt):
+    if os.path.exists("broken") or noise(completion, answer, prompt) < 0.1:
         raise ValueError("no verdict")
-    return float("nan") if noise(completion, prompt) < 0.15 else noise(completion, prompt)
+    return float("nan") if noise(completion, answer, prompt) < 0.15 else noise(completion, answer, prompt)
 """
     settings = SMALL | {"reward.functions": "[]", "train.total_iterations": 10**6}
     settings["algorithm.group_size"] = 16
