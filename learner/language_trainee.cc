@@ -2,6 +2,7 @@
 
 #include "learner/algorithms/grpo.h"
 #include "learner/trainee.h"
+#include "models/language/fingerprint.h"
 #include "models/language/wire.h"
 #include "runtime/metrics/failed_rewards.h"
 #include "runtime/metrics/tallies.h"
@@ -144,6 +145,8 @@ absl::StatusOr<std::unique_ptr<Trainee>> MakeLanguageTrainee(const Config& confi
   TROUPE_ASSIGN_OR_RETURN(
       const ModelFiles files,
       TextGuest::Create({.config = config, .pulse = pulse})->FindModel(pretrained));
+  TROUPE_RETURN_IF_ERROR(
+      language::CheckFingerprint(config.model().fingerprint(), files.folder, pretrained));
   language::ModelSpec spec = language::SpecOf(config, files.folder);
   spec.on_gpu = on_gpu;
   spec.pulse = pulse;

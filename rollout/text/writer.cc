@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/log/log.h"
+#include "models/language/fingerprint.h"
 #include "models/language/wire.h"
 #include "rollout/text/prompt_order.h"
 #include "runtime/base/stopwatch.h"
@@ -146,9 +147,9 @@ class Writer final : public Collector {
       stop_tokens_ = facts.stop_tokens;
       // Without adapters, every weight comes from the learners.
       const ModelConfig& model = config_.model();
-      TROUPE_ASSIGN_OR_RETURN(
-          const ModelFiles files,
-          guest_->FindModel(model.lora().rank() > 0 && model.initialize() == "pretrained"));
+      const bool reads = model.lora().rank() > 0 && model.initialize() == "pretrained";
+      TROUPE_ASSIGN_OR_RETURN(const ModelFiles files, guest_->FindModel(reads));
+      TROUPE_RETURN_IF_ERROR(language::CheckFingerprint(model.fingerprint(), files.folder, reads));
       language::ModelSpec spec = language::SpecOf(config_, files.folder);
       spec.on_gpu = device.stream != nullptr;
       spec.pulse = &pulse_;

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "models/language/fingerprint.h"
 #include "models/language/wire.h"
 #include "runtime/config/budget.h"
 #include "runtime/data/json.h"
@@ -170,6 +171,19 @@ absl::Status CheckAdapter(const ModelConfig& model) {
   return absl::OkStatus();
 }
 
+absl::Status PointAtBase(const ExportFlags& flags, ModelConfig& model) {
+  std::error_code ignored;
+  if (const std::string& name = flags.base_model; !name.empty()) {
+    model.set_name_or_path(fs::is_directory(name, ignored) ? fs::canonical(name, ignored).string()
+                                                           : name);
+    model.clear_revision();
+  }
+  const std::string& name = model.name_or_path();
+  if (!name.starts_with('/') || fs::is_directory(name, ignored)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the run's model is not at ", name, "; say where it is now with --base-model"));
+}
+
 absl::Status BadOutput(const ExportFlags& flags, std::string_view cause) {
   return absl::InvalidArgumentError(
       absl::StrCat("--output ", flags.output, ": ", cause, "; name a new or empty folder"));
@@ -186,12 +200,14 @@ absl::Status Export(const ExportFlags& flags) {
       !(fs::is_directory(output, error) && fs::is_empty(output, error)))
     return BadOutput(flags, "something is there already, and is left as it is");
 
-  TROUPE_ASSIGN_OR_RETURN(const Trained trained, ReadTrained(flags.source));
+  TROUPE_ASSIGN_OR_RETURN(Trained trained, ReadTrained(flags.source));
+  TROUPE_RETURN_IF_ERROR(PointAtBase(flags, *trained.config.mutable_model()));
   const ModelConfig& model = trained.config.model();
   if (flags.adapter) TROUPE_RETURN_IF_ERROR(CheckAdapter(model));
   const bool merges = model.lora().rank() > 0 && !flags.adapter && model.initialize() != "random";
   TROUPE_ASSIGN_OR_RETURN(const ModelFiles base,
                           TextGuest::Create({.config = trained.config})->FindModel(merges));
+  TROUPE_RETURN_IF_ERROR(language::CheckFingerprint(model.fingerprint(), base.folder, merges));
 
   // The draft is renamed when it is whole, and removed on any error or interrupt.
   CatchInterrupts();

@@ -91,6 +91,8 @@ class CommandLine {
     verb.add_option("--format", "The weights' format")
         ->type_name("NAME")
         ->check(CLI::IsMember({"safetensors"}));
+    verb.add_option("--base-model", export_.base_model, "The run's first model, if it has moved")
+        ->type_name("NAME_OR_FOLDER");
     verb.add_flag("--adapter", export_.adapter, "Writes a LoRA run's adapters alone, as PEFT does");
     verb.add_option("--max-shard-size", export_.max_shard_bytes, "Of one file (default: 4GB)")
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));

@@ -29,6 +29,7 @@ absl::Status Download(const DownloadFlags& flags);
 struct ExportFlags {
   std::string source;
   std::string output;
+  std::string base_model;
   bool adapter = false;
   uint64_t max_shard_bytes = 4'000'000'000;
 };
