@@ -267,6 +267,19 @@ class Translator {
     Set(top_k, "generation.top_k", std::max<int64_t>(0, file_.Count(top_k, -1, -1, kMaxSteps)));
   }
 
+  void NoteOtherRewards(const std::vector<std::string>& names) {
+    if (std::ranges::count(names, "boxed_math") > 0) {
+      notices_.emplace_back(
+          "the built-in boxed_math needs a \\boxed{} and does no algebra, unlike Cosmos-RL's, so "
+          "it pays less often; docs/launchers.md shows how to use math-verify");
+    }
+    if (std::ranges::count(names, "direct_math") > 0) {
+      notices_.emplace_back(
+          "direct_math is not built in, so a launcher must register a reward of that name; "
+          "docs/launchers.md has one");
+    }
+  }
+
   void TranslateRewards() {
     const std::string key = Policy("reward_function");
     std::vector<std::string> names;
@@ -285,6 +298,7 @@ class Translator {
       weights.assign(names.size(), "1");
     }
     if (IsOverridden("reward.functions")) return;
+    NoteOtherRewards(names);
 
     const bool added = file_.Flag(Policy("overlong_reward.enable_overlong_penalty"), false);
     const auto place = static_cast<size_t>(std::ranges::find(names, "overlong") - names.begin());
@@ -311,6 +325,8 @@ class Translator {
   void TranslateData() {
     CopySplits(Policy("dataset.split"), "data.split");
     Set("policy.model_max_length", "data.long_prompts", "skip");
+    // Cosmos-RL puts only lists of messages in the chat template.
+    Set(Policy("prompt_column_name"), "data.text_prompts", "raw");
     // The second of each pair is the older spelling.
     const bool validates =
         file_.Flag("validation.enable", file_.Flag("train.enable_validation", false));

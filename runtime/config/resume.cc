@@ -17,6 +17,14 @@ std::string Show(const std::string& value) {
   return value.empty() ? "unset" : Printable(value, 120);
 }
 
+// With no folders, since a file may move.
+std::string FunctionsOf(const Config& config) {
+  return absl::StrJoin(config.reward().functions(), ", ",
+                       [](std::string* out, const std::string& function) {
+                         *out += function.substr(function.rfind('/') + 1);
+                       });
+}
+
 }  // namespace
 
 absl::Status CheckResumable(const Config& saved, const LoadedConfig& wanted) {
@@ -40,6 +48,13 @@ absl::Status CheckResumable(const Config& saved, const LoadedConfig& wanted) {
                      wanted.origins.contains(key->path) ? "" : " (the default)",
                      "; keep the saved value, or start a new job");
     lines.emplace_back(wanted.Error(key->path, cause).message());
+  }
+  if (FunctionsOf(saved) != FunctionsOf(wanted.config)) {
+    const std::string cause =
+        absl::StrCat("a resume may move their files, but cannot change the functions from ",
+                     Show(FunctionsOf(saved)), " to ", Show(FunctionsOf(wanted.config)),
+                     "; keep the saved ones, or start a new job");
+    lines.emplace_back(wanted.Error("reward.functions", cause).message());
   }
   const auto same = [](const TaskSetting& a, const TaskSetting& b) {
     return a.SerializeAsString() == b.SerializeAsString();

@@ -94,6 +94,11 @@ absl::Status Guest::Start() {
         absl::StrCat("cannot start Python: ", pid.status().message(), "; ", kHowToChoose));
   }
   pid_ = *pid;
+  // As _lifeline.py does, but from the start: the interpreter may be a script that runs a package
+  // manager first.
+  fcntl(its_lifeline.get(), F_SETOWN, -pid_);
+  fcntl(its_lifeline.get(), F_SETSIG, SIGKILL);
+  fcntl(its_lifeline.get(), F_SETFL, O_ASYNC | O_NONBLOCK);
   greeted_ = false;
   return absl::OkStatus();
 }
@@ -184,9 +189,9 @@ absl::StatusOr<Json> Guest::Call(std::string_view method, Json arguments, Patien
   Json reply = Json::parse(*line, nullptr, false);
   if (reply.contains("result")) return std::move(reply["result"]);
   if (reply.contains("error") && reply["error"].is_string()) {
-    return absl::Status(
-        reply.contains("bug") ? absl::StatusCode::kInternal : absl::StatusCode::kInvalidArgument,
-        reply["error"].get<std::string>());
+    const std::string error = reply["error"];
+    if (reply.contains("unavailable")) return absl::UnavailableError(error);
+    return reply.contains("bug") ? absl::InternalError(error) : absl::InvalidArgumentError(error);
   }
   Stop();
   return absl::UnavailableError("the Python process sent an answer that cannot be read");

@@ -39,8 +39,9 @@ class Guest {
   ~Guest() { Stop(); }
 
   // Starts the process if none runs, and returns the result of its `method`. An error that the
-  // service reports is InvalidArgument, or Internal if it is the package's own fault. These leave
-  // no process: Unavailable, if it died or fell silent; DeadlineExceeded; and Cancelled.
+  // service reports is InvalidArgument, Unavailable if it is the network's fault, or Internal if it
+  // is the package's own. These leave no process: Unavailable, if it died or fell silent;
+  // DeadlineExceeded; and Cancelled.
   absl::StatusOr<Json> Call(std::string_view method, Json arguments, Patience patience);
 
   bool running() const { return pid_ > 0; }

@@ -35,6 +35,7 @@ TextFacts FactsOf(const Json& json) {
           .train_prompts = IntegerOf(json.at("train_prompts")),
           .validation_prompts = IntegerOf(json.at("validation_prompts")),
           .fingerprint = json.at("fingerprint"),
+          .data_revision = json.at("data_revision"),
           .notices = json.at("notices")};
 }
 
@@ -116,7 +117,7 @@ class ProcessTextGuest final : public TextGuest {
       if (!guest_.running()) loaded_ = false;
       if (!absl::IsUnavailable(result.status())) return result;
       if (tries == 2) return Annotate(result.status(), "twice in a row");
-      LOG(WARNING) << result.status().message() << "; starting it again";
+      LOG(WARNING) << result.status().message() << "; trying again";
     }
   }
 
@@ -144,8 +145,8 @@ class ProcessTextGuest final : public TextGuest {
     absl::StatusOr<Json> facts = CallSlowly("load", arguments);
     if (facts.ok() && !facts_.is_null() && (*facts)["fingerprint"] != facts_["fingerprint"]) {
       facts = absl::InvalidArgumentError(
-          "the prompts were different when Python loaded them again; leave the data as it is "
-          "while a job runs, and seed whatever a launcher draws at random");
+          "the prompts were different when Python loaded them again, or their answers were; leave "
+          "the data as it is while a job runs, and seed whatever a launcher draws at random");
     }
     if (!facts.ok()) {
       guest_.Stop();  // A launcher runs once in a process.

@@ -29,6 +29,7 @@ struct TextFacts {
   int64_t train_prompts = 0;  // After the held-out and the skipped ones have gone.
   int64_t validation_prompts = 0;
   std::string fingerprint;
+  std::string data_revision;         // The commit of training prompts that came from the hub.
   std::vector<std::string> notices;  // Such as how many prompts were skipped.
 };
 
@@ -52,7 +53,8 @@ struct Grade {
 
 // The Python process that holds a language-model job's tokeniser, prompts and rewards. Use it from
 // one thread. Bad data, a bad launcher or a missing package is InvalidArgument. A process that dies
-// or falls silent is started again, and a call that meets that twice fails.
+// or falls silent is started again, and a download that the network fails is tried again. A call
+// that meets either twice is Unavailable.
 class TextGuest {
  public:
   struct Options {

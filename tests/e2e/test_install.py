@@ -77,6 +77,14 @@ def test_a_tree_finds_its_configs_by_their_names_in_the_checkout(tree, tmp_path)
         assert 'id = "Acrobot-v1"' in (job.path / "config.toml").read_text()
 
 
+def test_a_tree_finds_its_launchers_by_their_names_in_the_checkout(tree, tmp_path):
+    launcher = "tools/dataset/gsm8k_grpo.py"
+    flags = ["--config-path", "configs/grpo/gsm8k.toml", "--dry-run", launcher]
+    with bench_of(tree, tmp_path) as bench:
+        result = bench.call("dispatch_job", *flags)
+    assert f"{tree}/share/troupe/{launcher}" in result.stdout, result.stderr
+
+
 def test_a_moved_tree_runs_the_main_job_on_its_own_libraries(tree, tmp_path):
     check_loads_only_its_own_libraries(tree, "bin/dispatch_job")
     check_loads_only_its_own_libraries(tree, "bin/troupe")

@@ -13,7 +13,8 @@ namespace troupe {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ModelFiles, folder, revision)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(TextFacts, model, stop_tokens, train_prompts,
-                                                  validation_prompts, fingerprint, notices)
+                                                  validation_prompts, fingerprint, data_revision,
+                                                  notices)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Grade, reward, error, metrics, prompt, completion,
                                                   answer)
 

@@ -72,7 +72,7 @@ def test_files_read_alike_however_they_were_saved(guests, name, content):
     guest = from_file(guests, name, content)
     assert guest.table() == TABLE
     # Runs keep the fingerprint, so it must never change.
-    assert guest.inspect()["fingerprint"] == "0df26a3fde4309322d9f9badf9a24458"
+    assert guest.inspect()["fingerprint"] == "53dd56e3db73b78f200d3c83a0ba36b3"
 
 
 def test_verls_parquet_layout_is_read_as_it_is(guests):
@@ -132,7 +132,7 @@ def test_a_bad_row_is_reported_with_its_place(guests, name, content, cause):
 
 def test_data_that_is_not_there_is_reported(guests):
     assert "no data file /no/a.csv" in guests.start({"data.path": "/no/a.csv"}).refusal()
-    assert "there are no prompts" in guests.start({"data.path": None}, "").refusal()
+    assert "there are no prompts" in guests.start({"data.path": None}).refusal()
 
 
 def test_long_prompts_follow_the_setting(guests):
@@ -161,16 +161,32 @@ def test_the_held_out_split_follows_the_seed_and_shares_no_prompt(guests):
     assert "leaves none" in guests.start({"data.validation_size": 10}).refusal()
 
 
-def test_the_fingerprint_is_of_the_training_tokens_alone(guests):
-    def fingerprint(prompts, settings=None):
-        rows = [{"prompt": prompt, "answer": len(guests.started)} for prompt in prompts]
+def test_the_fingerprint_is_of_the_training_tokens_and_answers(guests):
+    def fingerprint(prompts, answer="7", settings=None):
+        rows = [
+            {"prompt": prompt, "answer": answer, "id": len(guests.started)} for prompt in prompts
+        ]
         return from_file(guests, "a.jsonl", jsonl(rows), settings).inspect()["fingerprint"]
 
     first = fingerprint(["12", "3"])
-    assert first == fingerprint(
-        ["12", "3"], {"data.validation_path": guests.write("v.jsonl", GOOD)}
-    )
-    assert len({first, fingerprint(["1", "23"]), fingerprint(["3", "12"])}) == 3
+    held_out = {"data.validation_path": guests.write("v.jsonl", GOOD)}
+    assert first == fingerprint(["12", "3"], 7, held_out)
+    others = [fingerprint(["1", "23"]), fingerprint(["3", "12"]), fingerprint(["12", "3"], "8")]
+    assert len({first, *others}) == 4
+
+
+def test_answers_that_a_reward_can_never_match_are_refused_or_counted(guests):
+    def start(answers, **weights):
+        rows = [{"prompt": "1=", "answer": answer} for answer in answers]
+        settings = {"reward.functions": list(weights), "reward.weights": list(weights.values())}
+        return from_file(guests, "a.jsonl", jsonl(rows), settings)
+
+    assert "gsm8k can never match 2 of the 2 answers" in start(["yes", "1/2"], gsm8k=1).refusal()
+    assert "boxed_math can never match" in start(["So\n#### 4"], boxed_math=1).refusal()
+    [notice] = start(["4", "no", "#### 5"], gsm8k=1).inspect()["notices"]
+    assert re.search(r"1 of the 3 answers, such as 'no' at .*a.jsonl:2; it needs a number", notice)
+    [notice] = start(["yes"], exact_match=1, last_number=0).inspect()["notices"]
+    assert "last_number can never match" in notice
 
 
 def test_a_cosmos_style_dataset_is_set_up_and_read(guests):
@@ -205,6 +221,28 @@ def test_a_datasets_dataset_and_a_folder_of_splits_are_read(guests):
     assert (guest.table(), guest.table("validation")) == (TABLE, [("0=", "0")])
 
 
+def test_saved_folders_are_read_and_another_dataset_has_its_own_subset(guests):
+    guests.write("other/train.jsonl", jsonl(ROWS[:1]))
+    script = f"""
+        import datasets
+        rows = datasets.Dataset.from_list({TWO_ROWS})
+        datasets.DatasetDict(a=rows.select([0]), b=rows.select([1])).save_to_disk("both")
+        rows.save_to_disk("one")
+        troupe.launch()
+    """
+    settings = {
+        "data.path": "both",
+        "data.split": "a+b",
+        "data.subset": "main",
+        "data.validation_path": "other",
+        "data.validation_split": "train",
+    }
+    guest = guests.start(settings, script)
+    assert (guest.table(), guest.table("validation")) == (TABLE, [("0=", "0")])
+    guest = guests.start({"data.path": "one", "data.validation_split": "test"})
+    assert "one has no split `test`, only train" in guest.refusal()
+
+
 def test_prompts_go_in_the_chat_template_with_one_bos(guests):
     chat = [{"role": role, "content": role[0]} for role in ("system", "user", "assistant", "user")]
     script = f"""
@@ -231,6 +269,28 @@ def test_a_prompt_that_is_in_the_template_already_stays_as_it_is(guests):
     rows = [{"prompt": text, "answer": 1} for text in ("<s>[user]a[2024]So", "In [2024]")]
     guest = from_file(guests, "a.jsonl", jsonl(rows), {"model.name_or_path": model})
     assert [text for text, _ in guest.table()] == ["<s>[user]a[2024]So", "<s>[user]In [2024][2024]"]
+
+
+def test_raw_text_skips_the_template_but_the_gsm8k_launchers_prompts_do_not(guests):
+    def chat(text):
+        return [{"role": "user", "content": text}]
+
+    prompts = ["a", chat("b"), chat("c ####"), "<s>[user]d[2024]"]
+    rows = jsonl({"prompt": prompt, "answer": 1} for prompt in prompts)
+    settings = {
+        "model.name_or_path": ascii_model(guests, chat_template=TEMPLATE),
+        "data.path": guests.write("a.jsonl", rows),
+        "data.text_prompts": "raw",
+    }
+    plain = guests.start(settings)
+    launched = guests.start(settings, argv=[LAUNCHERS / "gsm8k_grpo.py"])
+    unchanged = ["<s>[user]c ####[2024]", "<s>[user]d[2024]"]
+    assert [text for text, _ in plain.table()] == ["<s>a", "<s>[user]b[2024]", *unchanged]
+    assert [re.sub("\n.*####.*[.]", "+", text) for text, _ in launched.table()] == [
+        "<s>[user]a+[2024]",
+        "<s>[user]b+[2024]",
+        *unchanged,
+    ]
 
 
 def test_text_with_no_template_gets_one_bos(guests):

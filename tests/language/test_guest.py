@@ -1,13 +1,14 @@
 """The guest process: how it starts, fails and ends, and what it makes of a launcher."""
 
 import json
+import os
 import signal
 import sys
 
 import pytest
 
 from tests.e2e.jobs import is_gone, wait_until
-from tests.language.guests import TINY, Refused, guests_fixture, ids  # noqa: F401
+from tests.language.guests import ROOT, TINY, Refused, guests_fixture, ids  # noqa: F401
 
 SPAWN_AND_HANG = """
     import ctypes, pathlib, subprocess
@@ -44,7 +45,7 @@ def test_a_launcher_runs_once_as_main_with_its_arguments_and_neighbours(guests):
 
 
 def test_a_script_that_registers_nothing_leaves_all_to_the_config(guests):
-    assert guests.start(launcher="").inspect() == guests.start().inspect()
+    assert guests.start(launcher="troupe.launch()").inspect() == guests.start().inspect()
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,8 @@ def test_a_script_that_registers_nothing_leaves_all_to_the_config(guests):
     [
         ("def f():\n    1 / 0\nf()", "ZeroDivisionError: division by zero (at {}:3 in f, from"),
         ("def (", "SyntaxError"),
+        ("def main():\n    troupe.launch()", "ended without calling troupe.launch"),
+        ("raise SystemExit(0)", "ended without calling troupe.launch"),
         ("raise SystemExit(2)", "exited with status 2"),
         ("import not_installed", "-m pip install not_installed"),
         ("import cosmos_rl.launcher", "how to port"),
@@ -80,9 +83,11 @@ def test_a_local_model_is_found_with_no_python(guests):
 
 
 def test_a_missing_library_says_what_to_install(guests):
-    guest = guests.start(launcher="import sys; sys.modules['tokenizers'] = None")
+    guest = guests.start(launcher="import sys; sys.modules['tokenizers'] = None; troupe.launch()")
     assert "pip install transformers datasets jinja2" in guest.refusal()
-    guest = guests.start(launcher="import tokenizers; tokenizers.__version__ = '1.0.0'")
+    guest = guests.start(
+        launcher="import tokenizers as t; t.__version__ = '1.0.0'; troupe.launch()"
+    )
     assert "'tokenizers<1'" in guest.refusal()
 
 
@@ -152,6 +157,22 @@ def test_nothing_outlives_the_caller_or_a_cancelled_call(guests, blow):
         with pytest.raises(Refused, match="CANCELLED"):
             guest.receive()
         assert guest.rewards(["1"]) == [1]
+
+
+def test_a_package_manager_does_not_outlive_the_caller(guests):
+    manager = guests.write("bin/micromamba", "#!/bin/sh\ntouch solving\nexec sleep 600\n")
+    os.chmod(manager, 0o755)
+    variables = {
+        "TROUPE_PYTHON": str(ROOT / "tools/setup/python"),
+        "TROUPE_CACHE_DIR": str(guests.folder / "cache"),
+        "PATH": f"{guests.folder}/bin:{os.environ['PATH']}",
+    }
+    guest = guests.start(variables=variables)
+    guest.send("inspect")
+    wait_until((guests.folder / "solving").exists, "the package manager to start")
+    processes = [each.pid for each in guest.descendants()]
+    guest.process.terminate()
+    wait_until(lambda: all(map(is_gone, processes)), "the processes to end")
 
 
 def test_calls_larger_than_a_sockets_buffer_arrive_whole(guests):

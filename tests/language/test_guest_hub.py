@@ -13,6 +13,7 @@ import pytest
 from tests.language.guests import ROWS, TINY, Refused, guests_fixture, jsonl  # noqa: F401
 
 COMMIT = "c0ffee" + "0" * 34
+NEWER = "beef" + "0" * 36
 SMALL = {path.name: path.read_bytes() for path in TINY.glob("*.json")}
 WEIGHTS = {
     "model.safetensors.index.json": b'{"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}}',
@@ -26,14 +27,18 @@ REPOS = {
     "org/gated": SMALL,
     "org/rows": {"train.jsonl": jsonl(ROWS).encode(), "test.jsonl": jsonl(ROWS[:2]).encode()},
 }
+# Or the library would also ask a service that the stand-in does not play.
+NO_EXPORT = "import datasets; datasets.config.USE_PARQUET_EXPORT = False"
 
 
 class Handler(BaseHTTPRequestHandler):
+    commit = COMMIT
+
     def reply(self, status, body=b"", **headers):
         self.send_response(status)
         for name, value in {
             "Content_Length": len(body),
-            "X_Repo_Commit": COMMIT,
+            "X_Repo_Commit": self.commit,
             **headers,
         }.items():
             self.send_header(name.replace("_", "-"), str(value))
@@ -45,16 +50,22 @@ class Handler(BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = unquote(urlparse(self.path).path)
         self.server.requests.append((self.command, path))
+        if self.server.outages:
+            self.server.outages -= 1
+            return self.reply(503)
         match = re.search(r"/(org/[^/]+)/?([^/]*)/?([^/]*)/?(.*)", path)
         if not match or match[1] not in REPOS:
             return self.reply(404, X_Error_Code="RepoNotFound")
         repo, verb, revision, name = match.groups()
+        self.commit = revision if revision in (COMMIT, NEWER) else self.server.main
         files = REPOS[repo]
+        if self.commit == NEWER:
+            files = files | {"train.jsonl": jsonl(ROWS[:5]).encode()}
         tags = {each: hashlib.sha1(content).hexdigest() for each, content in files.items()}
-        if revision not in ("", "main", COMMIT):
+        if revision not in ("", "main", COMMIT, NEWER):
             return self.reply(404, X_Error_Code="RevisionNotFound")
         if verb in ("", "revision"):
-            return self.reply(200, json.dumps({"id": repo, "sha": COMMIT}).encode())
+            return self.reply(200, json.dumps({"id": repo, "sha": self.commit}).encode())
         if name and name not in files:
             return self.reply(404, X_Error_Code="EntryNotFound")
         if verb != "resolve":
@@ -75,7 +86,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
+        server.requests, server.outages, server.main = [], 0, COMMIT
         server.variables = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HUB_OFFLINE": "0",
@@ -138,12 +149,48 @@ def test_a_model_that_cannot_be_had_is_explained(guests, hub, name, revision, ca
     assert "hf_made_up" not in str(caught.value) + guest.log.read_text()
 
 
+def test_a_hub_that_is_down_is_tried_again_and_is_no_fault_of_the_input(guests, hub):
+    guest = guests.start({"model.name_or_path": "org/model"}, variables=hub.variables)
+    hub.outages = 1000
+    with pytest.raises(Refused, match="UNAVAILABLE: twice in a row: the model org/model .*503"):
+        guest.find_model()
+    hub.outages = (1000 - hub.outages) // 2
+    assert guest.find_model()["revision"] == COMMIT
+
+
+def test_a_launchers_own_download_is_tried_again(guests):
+    script = """
+        import pathlib
+        if not pathlib.Path("tried").exists():
+            pathlib.Path("tried").touch()
+            raise ConnectionResetError()
+        troupe.launch()
+    """
+    assert guests.start(launcher=script).inspect()["train_prompts"] == len(ROWS)
+
+
+@pytest.mark.slow
+def test_a_dataset_stays_at_its_commit_when_the_branch_moves(guests, hub):
+    script = f"{NO_EXPORT}; troupe.launch(dataset=troupe.Source('org/rows'))"
+
+    def start(revision, variables=hub.variables):
+        return guests.start({"data.path": None, "data.revision": revision}, script, (), variables)
+
+    first = start(None).inspect()
+    assert first["data_revision"] == COMMIT
+    hub.main = NEWER
+    moved = start("main").inspect()
+    assert (moved["data_revision"], moved["train_prompts"]) == (NEWER, 5)
+    assert f"at {COMMIT} is not in the cache" in start(COMMIT, variables={}).refusal()
+    assert start(COMMIT).inspect() == first
+    assert "check data.revision" in start("v9").refusal()
+
+
 @pytest.mark.slow
 def test_a_dataset_that_was_fetched_is_there_offline(guests, hub):
     settings = {"data.path": "org/rows", "data.validation_split": "test"}
     assert "troupe download CONFIG" in guests.start(settings).refusal()
-    # Or the library would also ask a service that the stand-in does not play.
-    script = "import datasets; datasets.config.USE_PARQUET_EXPORT = False"
+    script = f"{NO_EXPORT}; troupe.launch()"
     online = guests.start(settings, script, variables=hub.variables).inspect()
     assert (online["train_prompts"], online["validation_prompts"]) == (10, 2)
     assert guests.start(settings).inspect() == online

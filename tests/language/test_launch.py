@@ -5,7 +5,9 @@ import os
 import shutil
 import tomllib
 
+import numpy
 import pytest
+import safetensors.numpy
 
 from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Bench, Run, set_flags, wait_until
 from tests.e2e.slurm import Slurm, why_not
@@ -40,6 +42,26 @@ def submit(bench, settings, *flags, variables=None):
     result = dispatch(bench, settings, "--target", "slurm", "--json", *flags, variables=variables)
     assert result.returncode == 0, result.stderr
     return [bench.folder / json.loads(line)["run"] for line in result.stdout.splitlines()]
+
+
+def save_model(folder, value, **changes):
+    """The tiny model, with every weight set to `value`."""
+    shutil.copytree(CONFIGS / "grpo/tiny", folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "head_dim": 8, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "tie_word_embeddings": True}
+    config = json.loads((folder / "config.json").read_text()) | sizes | heads | changes
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "llama"}))
+    maps = [f"self_attn.{x}_proj" for x in "qkvo"] + [
+        f"mlp.{x}_proj" for x in ("gate", "up", "down")
+    ]
+    shapes = {
+        "embed_tokens": (config["vocab_size"], 8),
+        "norm": 8,
+        **{f"layers.0.{name}_layernorm": 8 for name in ("input", "post_attention")},
+        **{f"layers.0.{name}": (8, 8) for name in maps},
+    }
+    weights = {f"model.{n}.weight": numpy.full(s, value, numpy.float32) for n, s in shapes.items()}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
 
 
 def assert_refused(bench, result, expected):
@@ -125,6 +147,88 @@ def test_a_resume_may_move_its_prompts_but_not_change_them(bench):
     result = dispatch(bench, longer | {"data.path": "moved.csv"}, "--resume", job.path)
     assert result.returncode == 0, result.stderr
     assert job.summary()["iteration"] == 3
+
+
+def test_a_model_may_move_but_no_other_may_take_its_place(bench):
+    save_model(bench.folder / "base", 0.1)
+    save_model(bench.folder / "tuned", 0.2)
+    save_model(bench.folder / "stretched", 0.1, rope_parameters={"rope_theta": 77.0})
+    settings = BRIEF | {"model.initialize": "pretrained", "model.lora.rank": 2, "eval.episodes": 0}
+    job = bench.train(settings | {"model.name_or_path": "base"}, config="grpo/tiny", rollouts=1)
+    (bench.folder / "base").rename(bench.folder / "moved")
+
+    def export(*flags):
+        return job.troupe("export", "--output", "merged", *flags)
+
+    def resume(model):
+        longer = {"model.name_or_path": model, "train.total_iterations": 3}
+        return bench.call("dispatch_job", "--resume", job.path, *set_flags(longer))
+
+    assert "--base-model" in export().stderr
+    for model, cause in [("tuned", "its weights differ"), ("stretched", "its config.json differs")]:
+        for result in (resume(model), export("--base-model", model)):
+            assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
+    for result in (export("--base-model", "moved"), resume("moved")):
+        assert result.returncode == 0, result.stderr
+    assert job.summary()["iteration"] == 3
+
+
+def test_a_replica_refuses_a_model_that_is_not_the_launchs(bench):
+    save_model(bench.folder / "base", 0.1)
+    save_model(bench.folder / "tuned", 0.2)
+    settings = {"model.name_or_path": "base", "model.initialize": "pretrained"}
+    [run] = submit(bench, BRIEF | settings)
+    shutil.copy(bench.folder / "tuned/model.safetensors", bench.folder / "base")
+    roles = ["controller", "policy", "rollout"]
+    outputs = [bench.spawn("troupe", role, "--run", run)[1] for role in roles]
+    wait_until(lambda: any("weights differ" in each.read_text() for each in outputs), "a refusal")
+
+
+def test_a_resume_heeds_a_revision_and_otherwise_keeps_the_launchs(bench):
+    repo = bench.folder / "hub/models--org--model"
+    (repo / "refs").mkdir(parents=True)
+    first, other = "a" * 40, "b" * 40
+    save_model(repo / "snapshots" / first, 0.1)
+    save_model(repo / "snapshots" / other, 0.2)
+    (repo / "refs/main").write_text(first)
+    variables = {"HF_HUB_CACHE": str(bench.folder / "hub"), "HF_HUB_OFFLINE": "1"}
+    settings = BRIEF | {"model.name_or_path": "org/model", "model.initialize": "pretrained"}
+    assert dispatch(bench, settings, variables=variables).returncode == 0
+    (repo / "refs/main").write_text(other)
+    resume = ["--resume", "outputs/latest"]
+    result = dispatch(bench, settings | {"model.revision": "main"}, *resume, variables=variables)
+    assert (result.returncode, "its weights differ" in result.stderr) == (2, True), result.stderr
+    [run] = submit(bench, settings, *resume, variables=variables)
+    assert config_of(run)["model"]["revision"] == first
+
+
+def test_paths_are_found_in_the_repository_and_rewards_follow_its_copy(bench):
+    shutil.copytree(CONFIGS / "grpo/tiny", bench.folder / "repo/model")
+    (bench.folder / "repo/mine.py").write_text("def size(text, answer): return len(text)")
+    settings = BRIEF | {"model.name_or_path": "model", "reward.functions": "mine.py:size"}
+    result = dispatch(bench, settings, "--repo-root-path", "repo", "--copycode")
+    assert result.returncode == 0, result.stderr
+    run = (bench.folder / "outputs/latest").resolve()
+    assert config_of(run)["model"]["name_or_path"] == str(bench.folder / "repo/model")
+    assert config_of(run)["reward"]["functions"] == [f"{run}/code/mine.py:size"]
+
+    (bench.folder / "repo/mine.py").unlink()
+    flags = ["--resume", run, "--job-name", "next", "--target", "slurm", "--json"]
+    result = bench.call("dispatch_job", *flags, variables=program(bench.folder, "sbatch", "echo 7"))
+    assert result.returncode == 0, result.stderr
+    later = bench.folder / json.loads(result.stdout)["run"]
+    assert config_of(later)["reward"]["functions"] == [f"{later}/code/mine.py:size"]
+    assert "len(text)" in (later / "code/mine.py").read_text()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["dispatch_job"], ["dispatch_job", "--config-path", TINY], ["troupe", "download", TINY]],
+)
+def test_a_launchers_help_is_printed_and_starts_nothing(bench, command):
+    result = bench.call(*command, CONFIGS.parent / "tools/dataset/gsm8k_grpo.py", "--help")
+    assert (result.returncode, "--data-dir" in result.stdout) == (0, True), result.stderr
+    assert not (bench.folder / "outputs").exists()
 
 
 def test_a_controller_that_is_started_by_hand_prepares_the_job(bench):

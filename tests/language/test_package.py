@@ -8,6 +8,7 @@ import sys
 from tests.language.guests import ROOT, guests_fixture  # noqa: F401
 
 SOURCE = ROOT / "tools/python"
+LOCATE = "print(troupe.__file__); troupe.launch()"
 
 
 def test_pip_installs_a_package_that_serves_as_the_guest(guests, tmp_path):
@@ -20,7 +21,7 @@ def test_pip_installs_a_package_that_serves_as_the_guest(guests, tmp_path):
     assert (target / "troupe/py.typed").exists()
 
     guests.driver = shutil.copy(guests.driver, tmp_path)  # Away from the checkout's copy.
-    guest = guests.start(launcher="print(troupe.__file__)", variables={"PYTHONPATH": str(target)})
+    guest = guests.start(launcher=LOCATE, variables={"PYTHONPATH": str(target)})
     assert guest.rewards(["0"]) == [1]
     assert str(target / "troupe") in guest.log.read_text()
 
@@ -29,7 +30,7 @@ def test_an_installed_program_takes_the_package_that_is_beside_it(guests, tmp_pa
     package = shutil.copytree(SOURCE / "troupe", tmp_path / "prefix/share/troupe/python/troupe")
     (tmp_path / "prefix/bin").mkdir()
     guests.driver = shutil.copy(guests.driver, tmp_path / "prefix/bin")
-    guest = guests.start(launcher="print(troupe.__file__)", variables={"PYTHONPATH": str(SOURCE)})
+    guest = guests.start(launcher=LOCATE, variables={"PYTHONPATH": str(SOURCE)})
     guest.inspect()
     assert str(package) in guest.log.read_text()
 

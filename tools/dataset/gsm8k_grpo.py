@@ -13,9 +13,17 @@ import troupe
 INSTRUCTION = 'Work it out step by step, and end with "####" followed by the number alone.'
 
 
-def ask_for_marker(prompt: Any, row: Mapping[str, Any]) -> Any:
-    # A chat, such as those of verl's files, brings its own instruction.
-    return f"{prompt}\n{INSTRUCTION}" if isinstance(prompt, str) and prompt.strip() else prompt
+def ask_for_marker(prompt: Any, row: Mapping[str, Any], templated: bool) -> Any:
+    """Gives messages, which go in the chat template whatever data.text_prompts is."""
+    if isinstance(prompt, str) and prompt.strip() and not templated:
+        prompt = [{"role": "user", "content": prompt}]
+    match prompt:
+        # Some prompts, such as those of verl's files, bring their own instruction.
+        case [*earlier, {"role": "user", "content": str(text)} as last] if "####" not in str(
+            prompt
+        ):
+            return [*earlier, {**last, "content": f"{text}\n{INSTRUCTION}"}]
+    return prompt
 
 
 def main() -> None:

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
+#include "runtime/config/budget.h"
 #include "runtime/device/gpu.h"
 #include "runtime/process/exit.h"
 #include "tools/dispatch/targets.h"
@@ -61,6 +62,12 @@ absl::Status Dispatch(const Flags& flags) {
         "run it once, without srun");
   }
   TROUPE_ASSIGN_OR_RETURN(std::vector<Request> requests, ReadRequests(flags));
+  if (const Job& job = requests[0].job;
+      !flags.launcher.empty() && job.launcher && AsksForHelp(*job.launcher)) {
+    // With no config, the launcher may be for either kind of job.
+    const bool steps_envs = flags.job.config_path && !TrainsLanguageModel(job.config);
+    return ShowHelp(*job.launcher, steps_envs ? "python3" : job.config.python().executable());
+  }
   // A cluster's job is planned on a host that need not be able to run it.
   if (!flags.dry_run || flags.target == Target::kLocal)
     TROUPE_RETURN_IF_ERROR(requests[0].job.objection);

@@ -97,7 +97,8 @@ absl::StatusOr<OpenRun> SetUp(Request& request, const fs::path& run) {
   TROUPE_ASSIGN_OR_RETURN(const auto standing, slurm::FindStanding(run));
   if (standing && standing->holds_run()) return Occupied(run, standing->Describe());
   if (request.repo_to_copy) {
-    TROUPE_RETURN_IF_ERROR(CopyCode(*request.repo_to_copy, run, request.job.launcher));
+    TROUPE_RETURN_IF_ERROR(
+        CopyCode(*request.repo_to_copy, run, request.job.launcher, request.job.config));
   }
   const std::unique_ptr<Store> store = OpenFolderStore(run);
   TROUPE_RETURN_IF_ERROR(slurm::ForgetJob(*store));
@@ -119,6 +120,7 @@ absl::StatusOr<std::vector<Request>> ReadRequests(const Flags& flags) {
   }
   if (flags.copy_code) request.repo_to_copy = repo_root;
   JobFlags job = flags.job;
+  job.repo_root = repo_root;
   if (!flags.launcher.empty()) {
     TROUPE_ASSIGN_OR_RETURN(job.launcher, FindLauncher(flags.launcher, repo_root));
   }
@@ -138,9 +140,9 @@ absl::StatusOr<std::vector<Request>> ReadRequests(const Flags& flags) {
   for (const std::string& notice : request.job.notices) std::cerr << "note: " << notice << "\n";
   if (ResumesInPlace(flags, request.job)) {
     GoOnIn(*request.job.origin->run, request);
-  } else if (const std::optional<Launcher>& kept = request.job.launcher;
-             !job.launcher && !flags.copy_code && kept && RunsFromCopy(*kept)) {
-    request.repo_to_copy = kept->repo_root;  // The new run must outlive the old one.
+  } else if (!job.launcher && !flags.copy_code) {
+    // The new run must outlive the old one.
+    request.repo_to_copy = CopyInUse(request.job.launcher, request.job.config);
   }
   request.slurm_flags = SlurmFlags(flags, request.job);
   if (flags.seeds.empty()) return std::vector{std::move(request)};

@@ -4,7 +4,6 @@
 #include "runtime/config/config.h"
 #include "runtime/config/cosmos.h"
 #include "runtime/config/text.h"
-#include "runtime/process/child.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/checks.h"
 #include "tools/job/default_config.h"
@@ -13,8 +12,6 @@
 
 namespace troupe {
 namespace {
-
-namespace fs = std::filesystem;
 
 absl::StatusOr<std::vector<Override>> OverridesOf(const JobFlags& flags) {
   std::vector<Override> overrides;
@@ -30,19 +27,11 @@ absl::StatusOr<std::vector<Override>> OverridesOf(const JobFlags& flags) {
   return overrides;
 }
 
-// An installation's ready jobs go by the names that they have in a checkout.
-std::string Locate(const std::string& path) {
-  std::error_code ignored;
-  if (!path.starts_with("configs/") || fs::exists(path, ignored)) return path;
-  const fs::path shipped =
-      fs::path(SiblingProgram("")).parent_path().parent_path() / "share/troupe" / path;
-  return fs::exists(shipped, ignored) ? shipped.string() : path;
-}
-
 // Fills in the job's source, and whatever else a Cosmos-RL file says. Returns the run or checkpoint
 // that such a file asks to resume, or nothing.
 absl::StatusOr<std::string> LoadSource(const std::string& name, std::string_view text,
-                                       const CosmosLaunch& launch, Job& job) {
+                                       const CosmosLaunch& launch, const JobFlags& flags,
+                                       Job& job) {
   TROUPE_ASSIGN_OR_RETURN(std::optional<CosmosJob> cosmos, ReadCosmosJob(name, text, launch));
   if (cosmos) {
     job.source = std::move(cosmos->loaded);
@@ -55,7 +44,7 @@ absl::StatusOr<std::string> LoadSource(const std::string& name, std::string_view
     TROUPE_ASSIGN_OR_RETURN(job.source, LoadConfig(name, text, launch.overrides));
   }
   if (TrainsLanguageModel(job.source.config))
-    TROUPE_RETURN_IF_ERROR(ResolvePaths(name, job.source));
+    TROUPE_RETURN_IF_ERROR(ResolvePaths(name, flags.repo_root, job.source));
   return cosmos ? cosmos->resume_path : "";
 }
 
@@ -89,7 +78,8 @@ absl::Status LoadResumed(const JobFlags& flags, std::span<const Override> overri
     TROUPE_ASSIGN_OR_RETURN(text, ReadConfigFile(name));
   }
   TROUPE_RETURN_IF_ERROR(
-      LoadSource(name, text, {overrides, job.launcher.has_value(), &saved.config}, job).status());
+      LoadSource(name, text, {overrides, job.launcher.has_value(), &saved.config}, flags, job)
+          .status());
   if (!TrainsLanguageModel(job.source.config)) TROUPE_RETURN_IF_ERROR(job.objection);
   InheritPreparation(saved.config, job.source.config);
   TROUPE_RETURN_IF_ERROR(CheckResumable(saved.config, job.source));
@@ -104,8 +94,8 @@ absl::Status LoadNew(const JobFlags& flags, std::span<const Override> overrides,
     TROUPE_ASSIGN_OR_RETURN(text, ReadConfigFile(name));
   }
   JobFlags resuming = flags;
-  TROUPE_ASSIGN_OR_RETURN(resuming.resume,
-                          LoadSource(name, text, {overrides, job.launcher.has_value()}, job));
+  TROUPE_ASSIGN_OR_RETURN(
+      resuming.resume, LoadSource(name, text, {overrides, job.launcher.has_value()}, flags, job));
   if (resuming.resume->empty() || !job.objection.ok()) return absl::OkStatus();
   // The checkpoint need not be on the host that plans the job.
   Job resumed = job;

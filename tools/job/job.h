@@ -23,6 +23,7 @@ struct JobFlags {
   std::optional<std::string> rollout_replicas;
   std::optional<std::string> resume;
   std::optional<Launcher> launcher;  // A resumed run keeps its own, unless this is set.
+  std::optional<std::filesystem::path> repo_root;
 
   bool configures() const {
     return config_path || !assignments.empty() || policy_replicas || rollout_replicas;

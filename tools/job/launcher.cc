@@ -1,12 +1,15 @@
 #include "tools/job/launcher.h"
 
 #include <algorithm>
+#include <iostream>
 
 #include "absl/strings/str_split.h"
 #include "runtime/base/status.h"
 #include "runtime/config/text.h"
 #include "runtime/process/child.h"
+#include "runtime/python/guest.h"
 #include "runtime/store/run_files.h"
+#include "tools/job/paths.h"
 
 namespace troupe {
 namespace {
@@ -14,6 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uintmax_t kMaxCodeBytes = uintmax_t{1} << 30;
+// It may have to make its Python first.
+constexpr absl::Duration kHelpTimeout = absl::Minutes(30);
 
 bool IsWithin(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
@@ -77,19 +82,39 @@ absl::Status CopyTree(const fs::path& root, const fs::path& run, const fs::path&
   return absl::OkStatus();
 }
 
-// Sees that the draft has the script, and returns its path within it.
-fs::path AddScript(const Launcher& launcher, const fs::path& root, const fs::path& draft) {
-  const fs::path script = launcher.script;
-  const fs::path base = RunsFromCopy(launcher) ? fs::path(launcher.repo_root) : root;
-  fs::path relative =
-      IsWithin(script, base) ? script.lexically_relative(base) : ".launcher" / script.filename();
-  // It may lie outside the tree, or git may ignore it.
+bool IsCopy(const fs::path& folder) {
+  std::error_code ignored;
+  return folder.filename() == run_files::kCode &&
+         fs::exists(folder.parent_path() / run_files::kSupervisorLock, ignored);
+}
+
+std::optional<fs::path> CopyHolding(fs::path path) {
+  for (; path.has_relative_path(); path = path.parent_path()) {
+    if (IsCopy(path)) return path;
+  }
+  return std::nullopt;
+}
+
+// Sees that the draft has a file that came from `root`, or from an earlier copy of it, and returns
+// its path within the draft. A file from elsewhere gets none.
+std::optional<fs::path> AddFile(const fs::path& file, const fs::path& root, const fs::path& draft) {
+  const fs::path base = CopyHolding(file).value_or(root);
+  if (!IsWithin(file, base)) return std::nullopt;
+  fs::path relative = file.lexically_relative(base);
+  // Git may ignore it, or it may be a link that leads out of the tree.
   if (!fs::exists(draft / relative)) {
     fs::remove(draft / relative);
     fs::create_directories((draft / relative).parent_path());
-    const bool in_tree = IsWithin(script, base) && fs::exists(root / relative);
-    fs::copy_file(in_tree ? root / relative : script, draft / relative);
+    fs::copy_file(fs::exists(root / relative) ? root / relative : file, draft / relative);
   }
+  return relative;
+}
+
+fs::path AddScript(const fs::path& script, const fs::path& root, const fs::path& draft) {
+  if (std::optional<fs::path> relative = AddFile(script, root, draft)) return *std::move(relative);
+  fs::path relative = ".launcher" / script.filename();
+  fs::create_directories((draft / relative).parent_path());
+  fs::copy_file(script, draft / relative, fs::copy_options::overwrite_existing);
   return relative;
 }
 
@@ -115,6 +140,7 @@ absl::StatusOr<Launcher> FindLauncher(std::span<const std::string> words,
   std::error_code error;
   fs::path script = words[0];
   if (!fs::exists(script, error) && repo_root) script = *repo_root / script;
+  if (!fs::exists(script, error)) script = Locate(words[0]);
   if (!fs::is_regular_file(script, error)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "there is no launcher ", named, "; give its path from here or from --repo-root-path"));
@@ -132,23 +158,46 @@ absl::StatusOr<Launcher> FindLauncher(std::span<const std::string> words,
   return launcher;
 }
 
-bool RunsFromCopy(const Launcher& launcher) {
-  const fs::path root = launcher.repo_root;
-  std::error_code ignored;
-  return root.filename() == run_files::kCode &&
-         fs::exists(root.parent_path() / run_files::kLauncher, ignored);
+bool AsksForHelp(const Launcher& launcher) {
+  const std::vector<std::string>& words = launcher.arguments;
+  const auto flags_end = std::ranges::find(words, "--");
+  return std::find(words.begin(), flags_end, "--help") != flags_end ||
+         (words.size() == 1 && words[0] == "-h");
+}
+
+absl::Status ShowHelp(const Launcher& launcher, const std::string& python) {
+  std::vector<std::string> argv = launcher.arguments;
+  argv.insert(argv.begin(), launcher.script);
+  Guest guest({.service = "text", .executable = python, .launcher = launcher});
+  TROUPE_ASSIGN_OR_RETURN(const Json help,
+                          guest.Call("launcher_help", {{"argv", argv}}, {.total = kHelpTimeout}));
+  if (help.is_string()) std::cout << help.get<std::string>();
+  return absl::OkStatus();
+}
+
+std::optional<fs::path> CopyInUse(const std::optional<Launcher>& launcher, const Config& config) {
+  if (launcher && IsCopy(launcher->repo_root)) return launcher->repo_root;
+  for (const std::string& function : config.reward().functions()) {
+    if (std::optional<fs::path> copy = CopyHolding(FileOf(function))) return copy;
+  }
+  return std::nullopt;
 }
 
 absl::Status CopyCode(const fs::path& repo_root, const fs::path& run,
-                      std::optional<Launcher>& launcher) {
+                      std::optional<Launcher>& launcher, Config& config) {
   const fs::path copy = run / run_files::kCode;
   // An earlier copy, which may hold the script, stays until this one is whole.
   const fs::path draft = run / ".code";
   try {
     TROUPE_RETURN_IF_ERROR(CopyTree(repo_root, run, draft));
     if (launcher) {
-      launcher->script = copy / AddScript(*launcher, repo_root, draft);
+      launcher->script = copy / AddScript(launcher->script, repo_root, draft);
       launcher->folder = launcher->repo_root = copy;
+    }
+    for (std::string& function : *config.mutable_reward()->mutable_functions()) {
+      const std::string file = FileOf(function);
+      if (const std::optional<fs::path> relative = AddFile(file, repo_root, draft))
+        function.replace(0, file.size(), (copy / *relative).string());
     }
     fs::remove_all(copy);
     fs::rename(draft, copy);

@@ -5,18 +5,12 @@
 
 #include "runtime/base/status.h"
 #include "runtime/config/text.h"
+#include "runtime/process/child.h"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The FILE.py of "FILE.py" or "FILE.py:FUNCTION"; empty for a plain name.
-std::string FileOf(const std::string& function) {
-  if (function.ends_with(".py")) return function;
-  const size_t end = function.rfind(".py:");
-  return end == std::string::npos ? "" : function.substr(0, end + 3);
-}
 
 // The last part is not followed: a link's name says its format, and a Python's its environment.
 fs::path Absolute(fs::path path) {
@@ -28,7 +22,24 @@ fs::path Absolute(fs::path path) {
 
 }  // namespace
 
-absl::Status ResolvePaths(const std::string& config_path, LoadedConfig& loaded) {
+std::string Locate(const std::string& path) {
+  std::error_code ignored;
+  const fs::path name = fs::path(path).lexically_normal();
+  const bool ready = name.string().starts_with("configs/") || name.parent_path() == "tools/dataset";
+  if (!ready || fs::exists(path, ignored)) return path;
+  const fs::path shipped =
+      fs::path(SiblingProgram("")).parent_path().parent_path() / "share/troupe" / name;
+  return fs::exists(shipped, ignored) ? shipped.string() : path;
+}
+
+std::string FileOf(const std::string& function) {
+  if (function.ends_with(".py")) return function;
+  const size_t end = function.rfind(".py:");
+  return end == std::string::npos ? "" : function.substr(0, end + 3);
+}
+
+absl::Status ResolvePaths(const std::string& config_path, const std::optional<fs::path>& repo_root,
+                          LoadedConfig& loaded) {
   const auto resolve = [&](std::string_view key, std::string& text, size_t length) {
     std::string named = text.substr(0, length);
     if (named.empty() || named.starts_with('/')) return absl::OkStatus();
@@ -40,6 +51,7 @@ absl::Status ResolvePaths(const std::string& config_path, LoadedConfig& loaded) 
     if (origin != loaded.origins.end() && origin->second.starts_with(loaded.source_name + ":")) {
       std::swap(places[0], places[1]);
     }
+    if (repo_root) places.push_back(*repo_root / named);
     for (const fs::path& place : places) {
       if (std::error_code ignored; !fs::exists(place, ignored)) continue;
       text.replace(0, length, Absolute(place).string());

@@ -21,4 +21,7 @@ bool IsPrepared(const Config& config);
 // Gives `config` what the launch found for `prepared`, where it does not say otherwise.
 void InheritPreparation(const Config& prepared, Config& config);
 
+// The same for a job that is under way, where a branch also stands for the commit that it had then.
+void InheritLaunch(const Config& prepared, Config& config);
+
 }  // namespace troupe

@@ -8,15 +8,16 @@
 namespace troupe {
 
 absl::Status Download(const DownloadFlags& flags) {
-  std::optional<std::filesystem::path> repo_root;
-  if (flags.repo_root) {
-    TROUPE_ASSIGN_OR_RETURN(repo_root, FindRepoRoot(*flags.repo_root));
-  }
   JobFlags asked = flags.job;
+  if (flags.repo_root) {
+    TROUPE_ASSIGN_OR_RETURN(asked.repo_root, FindRepoRoot(*flags.repo_root));
+  }
   if (!flags.launcher.empty()) {
-    TROUPE_ASSIGN_OR_RETURN(asked.launcher, FindLauncher(flags.launcher, repo_root));
+    TROUPE_ASSIGN_OR_RETURN(asked.launcher, FindLauncher(flags.launcher, asked.repo_root));
   }
   TROUPE_ASSIGN_OR_RETURN(Job job, DraftJob(asked));
+  if (job.launcher && AsksForHelp(*job.launcher))
+    return ShowHelp(*job.launcher, job.config.python().executable());
   if (!TrainsLanguageModel(job.config)) {
     TROUPE_RETURN_IF_ERROR(job.objection);
     std::cout << "The job trains no language model, so it has nothing to download.\n";

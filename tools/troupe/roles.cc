@@ -59,7 +59,7 @@ absl::StatusOr<Config> OpenJob(const fs::path& run, JobFlags flags, const Store&
     if (!flags.configures()) return stored.config;
     if (!flags.config_path) flags.config_path = path;
     TROUPE_ASSIGN_OR_RETURN(Job asked, ResolveJob(flags));
-    InheritPreparation(stored.config, asked.config);
+    InheritLaunch(stored.config, asked.config);
     if (ToToml(asked.config) == ToToml(stored.config)) return stored.config;
     return absl::InvalidArgumentError(
         absl::StrCat("the job in ", run.string(),

@@ -64,6 +64,7 @@ TEST(Cosmos, AbsentKeysHaveItsDefaults) {
                    {"train.max_lag", "2"},
                    {"train.reproducible", "false"},
                    {"checkpoint.every_iterations", "0"},
+                   {"data.text_prompts", R"("raw")"},
                    {"data.epochs", "1"}});
   ExpectKeys(Read("", {}, {.overrides = {}, .has_launcher = true}), {{"reward.functions", "[]"}});
 }
@@ -106,6 +107,7 @@ TEST(Cosmos, TranslatesEachFeature) {
             {{"algorithm.advantage_std", R"("none")"},
              {"algorithm.loss_aggregation", R"("seq-mean-token-sum-norm")"},
              {"algorithm.loss_divisor", "99"}}},
+           {{policy + "dataset.revision=v2"}, {{"data.revision", R"("v2")"}}},
            {{policy + "on_policy=true"}, {{"train.max_lag", "0"}}},
            {{policy + "use_decoupled_loss=true", policy + "behav_imp_weight_cap=5"},
             {{"algorithm.max_importance_weight", "5.0"},
@@ -155,6 +157,12 @@ TEST(Cosmos, KeysWithNoEffectShareOneNotice) {
       job.notices,
       ElementsAre(AllOf(HasSubstr("redis"), HasSubstr("logging.logger"), HasSubstr("train.compile"),
                         HasSubstr("validation.freq"), Not(HasSubstr("optm_lr")))));
+}
+
+TEST(Cosmos, RewardsThatDifferGetANotice) {
+  EXPECT_THAT(
+      Read("train.train_policy.reward_function = ['boxed_math', 'format', 'direct_math']").notices,
+      ElementsAre(HasSubstr("does no algebra"), HasSubstr("direct_math is not built in")));
 }
 
 TEST(Cosmos, ObjectsByTheFilesOwnLineAndKey) {

@@ -94,6 +94,16 @@ TEST(LanguageConfig, ListsOfTextsNeedNoQuotesOnACommandLine) {
   }
 }
 
+TEST(LanguageConfig, AResumeMayMoveARewardsFileButNotChangeTheFunctions) {
+  const auto with = [](std::string_view functions) {
+    return Must(Load("", {absl::StrCat("reward.functions=", functions)}));
+  };
+  const Config saved = with("gsm8k,/old/my.py:f").config;
+  EXPECT_OK(CheckResumable(saved, with("gsm8k,/new/my.py:f")));
+  for (const char* other : {"gsm8k", "gsm8k,/old/my.py:g", "gsm8k,/old/your.py:f", "my.py:f,gsm8k"})
+    EXPECT_THAT(CheckResumable(saved, with(other)), FailsWith("functions from gsm8k, my.py:f to"));
+}
+
 TEST(LanguageConfig, AResumeKeepsItsKindAndItsPrecision) {
   const LoadedConfig language = Must(Load(""));
   const LoadedConfig environment = Must(LoadConfig("job.toml", ""));

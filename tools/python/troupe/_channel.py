@@ -1,7 +1,8 @@
 """The guest's end of the connection to runtime/python/guest.cc.
 
 Each message is a line of JSON. A request is {"method", "arguments"}, and its answer is {"result"}
-or {"error"}, with "bug" if the fault is ours. An empty line from the guest is a heartbeat.
+or {"error"}, with "bug" if the fault is ours and "unavailable" if it is the network's. An empty
+line from the guest is a heartbeat.
 """
 
 import json
@@ -10,7 +11,7 @@ import time
 import traceback
 from typing import Any
 
-from troupe._errors import InputError, describe
+from troupe._errors import InputError, NetworkError, describe
 from troupe._lifeline import die_with
 
 _BEAT_SECONDS = 0.1
@@ -43,6 +44,8 @@ def _answer(service: object, request: dict[str, Any]) -> dict[str, Any]:
         return {"result": getattr(service, request["method"])(**request["arguments"])}
     except (InputError, ImportError) as error:
         return {"error": describe(error)}
+    except NetworkError as error:
+        return {"error": describe(error), "unavailable": True}
     except Exception as error:
         traceback.print_exc()
         return {"error": f"the Python package troupe failed: {describe(error)}", "bug": True}

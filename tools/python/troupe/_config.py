@@ -5,8 +5,6 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from troupe._errors import InputError, blame
-
 
 class Config:
     """A table of the config, with a key an attribute: `config.data.path`. An unset key is None.
@@ -38,8 +36,5 @@ def _table(values: Mapping[str, Any], unset: Mapping[str, Any]) -> Config:
 def parse_config(toml: str, unset: Mapping[str, Any]) -> Config:
     """`unset` has the shape of the config, with None for each key that may be absent."""
     values = tomllib.loads(toml)
-    with blame("python.custom is not JSON"):
-        custom = json.loads(values.get("python", {}).get("custom") or "{}")
-    if not isinstance(custom, dict):
-        raise InputError('python.custom must be a JSON object, such as {"level": 2}')
+    custom = json.loads(values.get("python", {}).get("custom") or "{}")
     return _table({**values, "custom": custom}, unset)

@@ -23,13 +23,36 @@ class InputError(Exception):
     """A fault in the config, the data or the launcher. Its text names the cause and the fix."""
 
 
+class NetworkError(Exception):
+    """A fault that another try may not meet."""
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    causes = [error]
+    while len(causes) < 8 and (cause := causes[-1].__cause__):
+        causes.append(cause)
+    return causes
+
+
+def is_network_fault(error: BaseException) -> bool:
+    """Goes by the classes' names, so that it imports none of the libraries."""
+    causes = causes_of(error)
+    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+    if any("OfflineModeIsEnabled" in repr(cause) for cause in causes):
+        return False
+    statuses = [getattr(getattr(cause, "response", None), "status_code", None) for cause in causes]
+    return bool(kinds & {"ConnectionError", "TransportError", "Timeout"}) or any(
+        status in (408, 429, 500, 502, 503, 504) for status in statuses
+    )
+
+
 def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def describe(error: BaseException) -> str:
     """The error and the last few lines of the user's code that led to it, on one line."""
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | NetworkError):
         return str(error)
     text = shorten(" ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":"), 500)
     libraries = (_PACKAGE, "<frozen", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
@@ -55,10 +78,11 @@ def describe(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def blame(context: str) -> Iterator[None]:
-    """Reports whatever the block raises as bad input, after `context`."""
+    """Reports whatever the block raises as bad input or the network's fault, after `context`."""
     try:
         yield
-    except InputError:
+    except (InputError, NetworkError):
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"{context}: {describe(error)}") from error
+        kind = NetworkError if is_network_fault(error) else InputError
+        raise kind(f"{context}: {describe(error)}") from error

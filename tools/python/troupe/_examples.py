@@ -1,10 +1,11 @@
 """Finds the prompt and the answer in a row, and words the prompt as the model sees it."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from troupe._config import Config
-from troupe._errors import InputError, describe, shorten
+from troupe._errors import InputError, blame, describe, shorten
 from troupe._launcher import PromptEditor
 from troupe._readers import Row, Rows, is_unicode
 from troupe._tokenizer import Chat, Tokenizer
@@ -66,6 +67,11 @@ def _checked_prompt(prompt: Any) -> str | Chat:
     return [dict(message) for message in prompt]
 
 
+def _takes(function: PromptEditor, parameter: str) -> bool:
+    with blame("the launcher's edit_prompt must be a function of (prompt, row)"):
+        return parameter in inspect.signature(function).parameters
+
+
 class Wording:
     """Turns rows into the texts to tokenise."""
 
@@ -75,6 +81,7 @@ class Wording:
         self._data = config.data
         self._tokenizer = tokenizer
         self._editor = editor
+        self._editor_asks = editor is not None and _takes(editor, "templated")
         self._needs_answer = needs_answer
         self._uses_template = config.data.chat_template and tokenizer.has_template
 
@@ -112,12 +119,16 @@ class Wording:
                 raise InputError(f"this row has no `{column}`, unlike the first")
         if self._needs_answer and (answer is None or str(answer).strip() == ""):
             raise InputError(f"`{answer_column}` is empty, so no completion could match it")
-        if self._editor:
+        if self._editor and self._editor_asks:
+            templated = isinstance(prompt, str) and self._tokenizer.is_templated(prompt)
+            prompt = self._editor(prompt, row, templated=templated)
+        elif self._editor:
             prompt = self._editor(prompt, row)
         return Example(_checked_prompt(prompt), answer, row)
 
     def _word(self, prompt: str | Chat) -> tuple[str, bool]:
         system, suffix = self._data.system_prompt, self._data.prompt_suffix
+        is_raw = isinstance(prompt, str) and self._data.text_prompts == "raw"
         if isinstance(prompt, str):
             if self._tokenizer.is_templated(prompt):
                 if system or suffix:
@@ -135,6 +146,6 @@ class Wording:
             asked[-1]["content"] += suffix
         if system and all(message["role"] != "system" for message in chat):
             chat.insert(0, {"role": "system", "content": system})
-        if self._uses_template:
+        if self._uses_template and not is_raw:
             return self._tokenizer.render(chat), True
         return "\n\n".join(message["content"] for message in chat), False

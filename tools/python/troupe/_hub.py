@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from troupe._errors import InputError, blame, describe
+from troupe._errors import InputError, NetworkError, blame, causes_of, describe, is_network_fault
 
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = [
@@ -25,6 +25,7 @@ _SMALL_FILES = [
     "chat_template.jinja",
     "chat_template.json",
 ]
+_COMMIT = re.compile("[0-9a-f]{40}")
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 _DOWNLOAD = "run `troupe download CONFIG` where the hub can be reached, with the same HF_HOME"
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
@@ -45,12 +46,10 @@ def _alone(name: str) -> Iterator[None]:
         yield
 
 
-def _explain(what: str, error: Exception) -> InputError:
+def _explain(what: str, table: str, error: Exception) -> Exception:
     from huggingface_hub import constants, errors
 
-    causes: list[BaseException] = [error]
-    while len(causes) < 8 and (cause := causes[-1].__cause__):
-        causes.append(cause)
+    causes = causes_of(error)
 
     def caused_by(*kinds: type) -> bool:
         return any(isinstance(cause, kinds) for cause in causes)
@@ -60,15 +59,15 @@ def _explain(what: str, error: Exception) -> InputError:
     if caused_by(errors.GatedRepoError):
         return InputError(f"{what} is gated; accept its terms on the hub, then {_LOG_IN}")
     if caused_by(errors.RevisionNotFoundError):
-        return InputError(f"{what} has no such revision on the hub; check model.revision")
+        return InputError(f"{what} has no such revision on the hub; check {table}.revision")
     if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError):
         return InputError(
             f"{what} is neither here nor on the hub; check the name or, if it is private, {_LOG_IN}"
         )
-    if caused_by(errors.LocalEntryNotFoundError, ConnectionError):
-        return InputError(
+    if is_network_fault(error) or caused_by(errors.LocalEntryNotFoundError):
+        return (NetworkError if is_network_fault(error) else InputError)(
             f"{what} is not in the cache, and the hub did not supply it "
-            f"({describe(causes[-1])}); {_DOWNLOAD}"
+            f"({describe(causes[-1])}); try again, or {_DOWNLOAD}"
         )
     return InputError(f"cannot load {what}: {describe(error)}")
 
@@ -124,7 +123,7 @@ def find_model(name: str, revision: str | None, with_weights: bool) -> tuple[Pat
         if cached and (constants.HF_HUB_OFFLINE or cached.name == revision):
             return cached, cached.name
         if constants.HF_HUB_OFFLINE:
-            raise _explain(what, errors.OfflineModeIsEnabled())
+            raise _explain(what, "model", errors.OfflineModeIsEnabled())
         if cached or not sys.stderr.isatty():
             utils.disable_progress_bars()
         if not cached and with_weights:
@@ -132,7 +131,7 @@ def find_model(name: str, revision: str | None, with_weights: bool) -> tuple[Pat
         try:
             folder = _snapshot(name, revision, with_weights, cached=False)
         except Exception as error:
-            raise _explain(what, error) from error
+            raise _explain(what, "model", error) from error
     if missing := _lacks(folder, with_weights):
         raise InputError(
             f"{what} has no {missing}. Troupe needs a config, a tokeniser and weights in "
@@ -141,14 +140,29 @@ def find_model(name: str, revision: str | None, with_weights: bool) -> tuple[Pat
     return folder, folder.name
 
 
-def load_dataset(name: str, subset: str | None, split: str) -> Any:
+def load_dataset(
+    name: str, subset: str | None, split: str, revision: str | None
+) -> tuple[Any, str | None]:
+    """The rows, and their commit if they are from the hub."""
     import datasets
 
     datasets.disable_progress_bars()
+    is_local = os.path.isdir(name)
+    revision = None if is_local else revision
+    what = f"the dataset {name}" + (f" at {revision}" if revision else "")
     with _alone(f"datasets/{name}"):
         try:
-            return datasets.load_dataset(name, subset, split=split)
-        except ValueError as error:  # Its text lists the subsets or the splits that there are.
-            raise InputError(f"cannot load the dataset {name}: {describe(error)}") from error
+            rows = datasets.load_dataset(name, subset, split=split, revision=revision)
         except Exception as error:
-            raise _explain(f"the dataset {name}", error) from error
+            # A ValueError lists the subsets or the splits that there are.
+            if is_local or isinstance(error, ValueError):
+                raise InputError(f"cannot load {what}: {describe(error)}") from error
+            raise _explain(what, "data", error) from error
+    # The cache's folders are named after commits, and nothing else tells of one offline.
+    folders = (Path(file["filename"]).parent.name for file in rows.cache_files)
+    commit = next((folder for folder in folders if _COMMIT.fullmatch(folder)), None)
+    if commit and revision and _COMMIT.fullmatch(revision) and commit != revision:
+        # Without the hub, the library takes its newest copy, whatever was asked for.
+        cause = ConnectionError(f"the newest copy in the cache is of {commit}")
+        raise _explain(what, "data", cause)
+    return rows, commit

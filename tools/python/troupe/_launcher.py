@@ -1,6 +1,8 @@
 """Runs the user's script, and keeps what it registers."""
 
+import contextlib
 import dataclasses
+import io
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +14,7 @@ from troupe._errors import InputError, blame
 Function = Callable[..., Any]
 Weighted = Function | tuple[Function, float]
 Rewards = Weighted | Sequence[Weighted] | Mapping[str, Weighted]
-PromptEditor = Callable[[Any, Mapping[str, Any]], Any]
+PromptEditor = Callable[..., Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,8 @@ def launch(
         validation_dataset: The held-out rows, in the same forms.
         rewards: A function, a list of them or a dict of them by name. A `(function, weight)` pair
             may stand for a function.
-        edit_prompt: Takes each row's prompt and the row, and returns the prompt to use.
+        edit_prompt: Takes each row's prompt and the row, and returns the prompt to use. If it has
+            a parameter `templated`, that says whether the prompt is in the chat template already.
     """
     if _calls is None:
         sys.exit(f"this is a launcher; run it as: dispatch_job --config-path CONFIG {sys.argv[0]}")
@@ -62,7 +65,7 @@ def run_file(path: Path, module_name: str) -> types.ModuleType:
     return module
 
 
-def run_launcher(argv: Sequence[str]) -> Registration:
+def _run(argv: Sequence[str]) -> Registration | None:
     global _calls
     sys.argv = list(argv)
     calls = _calls = []
@@ -74,4 +77,20 @@ def run_launcher(argv: Sequence[str]) -> Registration:
                 how = "with status" if isinstance(stop.code, int) else "saying:"
                 raise InputError(f"the launcher {argv[0]} exited {how} {stop.code}") from None
     _calls = None
-    return calls[0] if calls else Registration()
+    return calls[0] if calls else None
+
+
+def run_launcher(argv: Sequence[str]) -> Registration:
+    if registered := _run(argv):
+        return registered
+    raise InputError(
+        f"the launcher {argv[0]} ended without calling troupe.launch; call it, with no arguments "
+        "if the config names the data and the rewards"
+    )
+
+
+def help_of(argv: Sequence[str]) -> str:
+    """What the script prints when its arguments ask for help."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        _run(argv)
+    return printed.getvalue() or f"The launcher {argv[0]} has no help of its own.\n"

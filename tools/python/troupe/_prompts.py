@@ -1,24 +1,53 @@
 """Holds the tokenised prompts, and divides them between training and validation."""
 
+import dataclasses
 import hashlib
 import itertools
+import json
 import math
 import os
 import pickle
 import random
 import struct
+import zlib
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+from troupe._answers import text_of
 from troupe._config import Config
-from troupe._errors import InputError
+from troupe._errors import InputError, shorten
 from troupe._examples import Example, Worded, Wording
 from troupe._launcher import Registration
-from troupe._readers import Rows, Source, read_registered, read_source
+from troupe._readers import Rows, Source, open_registered, read_source
 from troupe._tokenizer import Tokenizer
 
 MAX_PROMPTS = 100_000_000
 _BATCH_ROWS = 1024
+
+
+class AnswerCheck(NamedTuple):
+    """What a built-in reward must find in an answer."""
+
+    reward: str
+    weighted: bool
+    find: Callable[[str], object]  # Returns None if it is not there.
+    wanted: str
+
+
+def _plain(value: Any) -> Any:
+    # An object's repr may hold its address.
+    return value.tolist() if hasattr(value, "tolist") else type(value).__name__
+
+
+def _digest(answer: Any) -> int:
+    """The same in every process, and for a number whether or not a CSV file made text of it."""
+    if not isinstance(answer, str):
+        try:
+            answer = json.dumps(answer, default=_plain, sort_keys=True)
+        except (TypeError, ValueError):
+            answer = type(answer).__name__
+    return zlib.crc32(answer.encode(errors="replace"))
 
 
 class _Store:
@@ -27,6 +56,7 @@ class _Store:
     def __init__(self) -> None:
         self.tokens = array("i")
         self.token_ends = array("q", [0])
+        self.answer_digests = array("I")
         self.pickles = bytearray()
         self.pickle_ends = array("q", [0])
         self.unpicklable: dict[int, Example] = {}
@@ -40,6 +70,7 @@ class _Store:
         except Exception:  # Such as an answer that is a lambda.
             self.unpicklable[len(self)] = example
         self.pickle_ends.append(len(self.pickles))
+        self.answer_digests.append(_digest(example.answer))
         self.tokens.extend(tokens)
         self.token_ends.append(len(self.tokens))
 
@@ -65,9 +96,9 @@ class Prompts:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for index in range(len(self)):
-            tokens = self.tokens(index)
-            digest.update(struct.pack(f"<{len(tokens) + 1}i", len(tokens), *tokens))
+        for index, place in enumerate(self._places):
+            tokens, answer = self.tokens(index), self._store.answer_digests[place]
+            digest.update(struct.pack(f"<I{len(tokens) + 1}i", answer, len(tokens), *tokens))
         return digest.hexdigest()[:32]
 
     def hold_out(self, size: float, seed: int) -> tuple["Prompts", "Prompts"]:
@@ -85,13 +116,26 @@ class Prompts:
         return Prompts(self._store, rest), Prompts(self._store, held)
 
 
+def _read(given: Rows | Source, revision: str | None) -> Rows:
+    if isinstance(given, Rows):
+        return given
+    return read_source(dataclasses.replace(given, revision=given.revision or revision))
+
+
 class PromptLoader:
     def __init__(
-        self, config: Config, tokenizer: Tokenizer, wording: Wording, notices: list[str]
+        self,
+        config: Config,
+        tokenizer: Tokenizer,
+        wording: Wording,
+        checks: Sequence[AnswerCheck],
+        notices: list[str],
     ) -> None:
+        self.commit: str | None = None  # Of training prompts from the hub, once they are loaded.
         self._config = config
         self._tokenizer = tokenizer
         self._wording = wording
+        self._checks = checks
         self._notices = notices
         length = config.model.max_length or tokenizer.max_positions
         if not length:
@@ -105,22 +149,25 @@ class PromptLoader:
     def load(self, registered: Registration) -> tuple[Prompts, Prompts]:
         """The training prompts and the held-out ones."""
         data = self._config.data
-        rows = read_registered(registered.dataset, "dataset", self._config)
-        if rows is not None and data.path:
+        given = open_registered(registered.dataset, "dataset", self._config)
+        if given is not None and data.path:
             self._notices.append(f"the launcher's dataset is used in place of {data.path}")
-        if rows is None and not data.path:
+        if given is None and not data.path:
             raise InputError("there are no prompts; set data.path, or name a launcher with some")
-        train = self._tokenize(rows or read_source(Source(data.path, data.subset, data.split)))
+        given = given or Source(data.path, data.subset, data.split)
+        rows = _read(given, data.revision)
+        train, self.commit = self._tokenize(rows), rows.commit
 
-        rows = read_registered(registered.validation_dataset, "validation_dataset", self._config)
-        if rows is None and (source := self._validation_source()):
-            rows = read_source(source)
-        elif rows is not None and (data.validation_path or data.validation_split):
+        held = open_registered(registered.validation_dataset, "validation_dataset", self._config)
+        if held is not None and (data.validation_path or data.validation_split):
             self._notices.append("the launcher's validation_dataset is used, and not the config's")
-        if rows is not None:
+        if held := held or self._validation_source():
             if data.validation_size:
                 self._notices.append("data.validation_size is not used: there are held-out prompts")
-            return train, self._tokenize(rows)
+            same = (
+                isinstance(held, Source) and isinstance(given, Source) and held.path == given.path
+            )
+            return train, self._tokenize(_read(held, self.commit if same else None))
         if not data.validation_size:
             return train, Prompts(_Store(), ())
         seed = self._config.seed if data.seed is None else data.seed
@@ -128,7 +175,9 @@ class PromptLoader:
 
     def _validation_source(self) -> Source | None:
         data = self._config.data
-        subset = data.validation_subset or data.subset
+        # Another dataset has configurations of its own.
+        is_other = data.validation_path and data.validation_path != data.path
+        subset = data.validation_subset or (None if is_other else data.subset)
         if data.validation_path:
             source = Source(data.validation_path, subset, data.validation_split or data.split)
         elif not data.validation_split and not data.validation_subset:
@@ -147,6 +196,7 @@ class PromptLoader:
     def _tokenize(self, rows: Rows) -> Prompts:
         store = _Store()
         long: list[int] = []
+        unmatched: dict[AnswerCheck, tuple[int, Worded]] = {}  # How many, and the first.
         skips = self._config.data.long_prompts == "skip"
         worded = self._wording.apply(rows)
         while batch := list(itertools.islice(worded, _BATCH_ROWS)):
@@ -158,6 +208,10 @@ class PromptLoader:
                     if skips:
                         continue
                 store.add(tokens[-self._limit :], each.example)
+                for check in self._checks:
+                    if check.find(text_of(each.example.answer)) is None:
+                        count, first = unmatched.get(check, (0, each))
+                        unmatched[check] = count + 1, first
             if len(store) > MAX_PROMPTS:
                 raise InputError(f"{rows.place}{batch[-1].number}: over {MAX_PROMPTS} prompts")
         if long:
@@ -170,6 +224,15 @@ class PromptLoader:
             self._notices.append(note)
         if not store:
             raise InputError(f"{rows.name} has no rows")
+        for check, (count, first) in unmatched.items():
+            note = (
+                f"the reward {check.reward} can never match {count} of the {len(store)} answers, "
+                f"such as {shorten(repr(first.example.answer), 60)} at {rows.place}{first.number}; "
+                f"it needs {check.wanted}"
+            )
+            if check.weighted and count == len(store):
+                raise InputError(f"{note}. Choose another reward, or another data.answer_column")
+            self._notices.append(note)
         return Prompts(store, range(len(store)))
 
     def _check(self, tokens: Sequence[int], rows: Rows, worded: Worded) -> None:

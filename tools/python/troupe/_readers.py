@@ -20,11 +20,12 @@ Numbered = Iterator[tuple[int, Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A file or a hub dataset, read as `data.path`, `data.subset` and `data.split` would be."""
+    """A file or a hub dataset, read as `data.path` and the other keys of these names would be."""
 
     path: str | os.PathLike[str]
     subset: str | None = None
     split: str = "train"
+    revision: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Rows:
     place: str  # Followed by a row's number, it says where the row is.
     numbered: Numbered
     has_columns: bool = True  # If not, each row is {"prompt", "answer"}, whatever the config says.
+    commit: str | None = None  # Of a dataset from the hub.
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -133,6 +135,20 @@ def _guarded(name: str, numbered: Numbered) -> Numbered:
         yield from numbered
 
 
+def _read_saved(folder: Path, split: str) -> Numbered:
+    """What `save_to_disk` wrote. `load_dataset` would take its bookkeeping for the rows."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    saved = datasets.load_from_disk(str(folder))
+    if isinstance(saved, datasets.Dataset):
+        saved = dict.fromkeys(("train", str(saved.split or "train"), folder.name), saved)
+    parts = [part.strip() for part in split.split("+")]
+    if missing := [part for part in parts if part not in saved]:
+        raise InputError(f"{folder} has no split `{missing[0]}`, only {', '.join(saved)}")
+    yield from enumerate((row for part in parts for row in saved[part]), 1)
+
+
 def read_source(source: Source) -> Rows:
     name = os.fspath(source.path)
     path = Path(name)
@@ -144,8 +160,11 @@ def read_source(source: Source) -> Rows:
         raise InputError(f"{name}: data must be in a file that ends in .jsonl, .csv or .parquet")
     if not path.exists() and (reader or name.startswith(("/", ".", "~"))):
         raise InputError(f"there is no data file {name}")
-    dataset = _hub.load_dataset(name, source.subset, source.split)
-    return Rows(name, f"{name} ({source.split}): row ", _guarded(name, enumerate(dataset, 1)))
+    place = f"{name} ({source.split}): row "
+    if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
+        return Rows(name, place, _guarded(name, _read_saved(path, source.split)))
+    dataset, commit = _hub.load_dataset(name, source.subset, source.split, source.revision)
+    return Rows(name, place, _guarded(name, enumerate(dataset, 1)), commit=commit)
 
 
 def _read_indexed(dataset: Any, name: str) -> Numbered:
@@ -159,8 +178,8 @@ def _read_indexed(dataset: Any, name: str) -> Numbered:
         yield index, row
 
 
-def read_registered(dataset: Any, name: str, config: Config) -> Rows | None:
-    """The rows of what a launcher gave as `name`; None leaves them to the config."""
+def open_registered(dataset: Any, name: str, config: Config) -> Rows | Source | None:
+    """What a launcher gave as `name`; None leaves the rows to the config."""
     name = f"the launcher's {name}"
     with blame(f"{name} failed"):
         if callable(dataset):
@@ -168,12 +187,10 @@ def read_registered(dataset: Any, name: str, config: Config) -> Rows | None:
             dataset = dataset() if is_class else dataset(config)
         if callable(setup := getattr(dataset, "setup", None)):
             setup(config)
-    if dataset is None:
-        return None
+    if dataset is None or isinstance(dataset, Source):
+        return dataset
     if isinstance(dataset, str | os.PathLike):
-        dataset = Source(dataset)
-    if isinstance(dataset, Source):
-        return read_source(dataset)
+        return Source(dataset)
     if isinstance(dataset, Mapping):
         raise InputError(
             f"{name} is a dict of {shorten(', '.join(map(str, dataset)))}; give one split, or a "

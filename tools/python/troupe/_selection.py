@@ -5,13 +5,20 @@ import types
 from collections.abc import Mapping
 from pathlib import Path
 
-from troupe import rewards
+from troupe import _answers, rewards
 from troupe._config import Config
 from troupe._errors import InputError, blame, shorten
 from troupe._launcher import Function, Rewards, run_file
+from troupe._prompts import AnswerCheck
 from troupe._scorer import MAX_REWARD, Scorer
 
 _BUILT_IN: dict[str, Function] = {name: getattr(rewards, name) for name in rewards.__all__}
+# What each must find in a reference, or it can never pay.
+_NEEDS: list[tuple[Function, tuple[Function, str]]] = [
+    (rewards.gsm8k, (_answers.wanted_number, "a number alone, or one after `####`")),
+    (rewards.last_number, (_answers.last_number, "a number")),
+    (rewards.boxed_math, (_answers.wanted_math, "a result alone, or one in `\\boxed{}`")),
+]
 
 
 def _name_of(function: object) -> str:
@@ -63,8 +70,6 @@ def _from_file(file: str, name: str) -> Function:
 
 def _named_by(config: Config, registered: Mapping[str, tuple[Function, float]]) -> list[Scorer]:
     entries, weights = config.reward.functions, config.reward.weights
-    if weights and len(weights) != len(entries):
-        raise InputError("reward.weights must have one number for each of reward.functions")
     names = [entry.rpartition(":")[2] for entry in entries]
     scorers = []
     for place, entry in enumerate(entries):
@@ -115,6 +120,15 @@ def select_scorers(config: Config, given: Rewards | None, notices: list[str]) ->
             f"the launcher adds {', '.join(added)} to reward.functions, so the reward is {total}"
         )
     return scorers
+
+
+def answer_checks(scorers: list[Scorer]) -> list[AnswerCheck]:
+    return [
+        AnswerCheck(scorer.name, bool(scorer.weight), *need)
+        for scorer in scorers
+        for function, need in _NEEDS
+        if scorer.function is function
+    ]
 
 
 def needs_answer(scorers: list[Scorer]) -> bool:

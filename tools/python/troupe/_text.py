@@ -7,10 +7,10 @@ from typing import Any
 from troupe import _hub
 from troupe._config import parse_config
 from troupe._examples import Wording
-from troupe._launcher import Registration, run_launcher
+from troupe._launcher import Registration, help_of, run_launcher
 from troupe._prompts import PromptLoader, Prompts
 from troupe._scorer import MAX_REWARD, Case, Outcome
-from troupe._selection import needs_answer, select_scorers
+from troupe._selection import answer_checks, needs_answer, select_scorers
 from troupe._tokenizer import Tokenizer
 from troupe._workers import Pool, Task
 
@@ -24,6 +24,9 @@ class TextService:
     def find_model(self, name: str, revision: str | None, with_weights: bool) -> dict[str, str]:
         folder, commit = _hub.find_model(name, revision or None, with_weights)
         return {"folder": str(folder), "revision": commit}
+
+    def launcher_help(self, argv: list[str]) -> str:
+        return help_of(argv)
 
     def load(self, toml: str, unset: dict[str, Any], argv: list[str]) -> dict[str, Any]:
         """Comes once, before `prompts` and `score`."""
@@ -39,7 +42,9 @@ class TextService:
         wording = Wording(
             config, self._tokenizer, registered.edit_prompt, needs_answer(self._scorers)
         )
-        train, validation = PromptLoader(config, self._tokenizer, wording, notices).load(registered)
+        checks = answer_checks(self._scorers)
+        loader = PromptLoader(config, self._tokenizer, wording, checks, notices)
+        train, validation = loader.load(registered)
         self._splits = {"train": train, "validation": validation}
         stop_tokens = self._tokenizer.stop_tokens()
         if not stop_tokens:
@@ -55,6 +60,7 @@ class TextService:
             "train_prompts": len(train),
             "validation_prompts": len(validation),
             "fingerprint": train.fingerprint(),
+            "data_revision": loader.commit or "",
             "notices": notices,
         }
 

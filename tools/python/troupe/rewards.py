@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 from troupe import _answers
 from troupe._config import Config
@@ -18,41 +17,32 @@ __all__ = [
 ]
 
 
-def _text(reference: object) -> str:
-    if isinstance(reference, float):
-        return f"{Decimal(str(reference)):f}"  # With no exponent.
-    return "" if reference is None else str(reference)
-
-
-def _marked_number(text: str) -> Decimal | None:
-    _, marker, rest = text.rpartition("####")
-    return _answers.leading_number(rest) if marker else None
-
-
 def gsm8k(completion: str, reference: object) -> float:
     """1 if the number after the last `####` is the reference's, which may also stand alone."""
-    text = _text(reference)
-    wanted = _marked_number(text) if "####" in text else _answers.only_number(text)
-    return float(wanted is not None and _marked_number(completion) == wanted)
+    wanted = _answers.wanted_number(_answers.text_of(reference))
+    return float(wanted is not None and _answers.marked_number(completion) == wanted)
 
 
 def last_number(completion: str, reference: object) -> float:
     """1 if the last number anywhere in the completion is the last in the reference."""
-    wanted = _answers.last_number(_text(reference))
+    wanted = _answers.last_number(_answers.text_of(reference))
     return float(wanted is not None and _answers.last_number(completion) == wanted)
 
 
 def exact_match(completion: str, reference: object) -> float:
     """1 if the texts are the same but for white space at their ends."""
-    return float(reference is not None and completion.strip() == _text(reference).strip())
+    return float(
+        reference is not None and completion.strip() == _answers.text_of(reference).strip()
+    )
 
 
 def boxed_math(completion: str, reference: object) -> float:
     r"""1 if the last `\boxed{}` holds the reference, or what the reference's own last one holds."""
-    text = _text(reference)
-    given = _answers.last_boxed(completion)
-    wanted = _answers.canonical_math(_answers.last_boxed(text) or text)
-    return float(given is not None and wanted != () and _answers.canonical_math(given) == wanted)
+    given, wanted = (
+        _answers.last_boxed(completion),
+        _answers.wanted_math(_answers.text_of(reference)),
+    )
+    return float(given is not None and wanted is not None and _answers.same_math(given, wanted))
 
 
 def _choice(text: str) -> str:
@@ -62,7 +52,7 @@ def _choice(text: str) -> str:
 
 def single_choice(completion: str, reference: object) -> float:
     """1 if the first `<answer>` tags, or else the whole texts, are the same but for case."""
-    wanted = _choice(_text(reference))
+    wanted = _choice(_answers.text_of(reference))
     return float(wanted != "" and _choice(completion) == wanted)
 
 
