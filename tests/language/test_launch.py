@@ -155,6 +155,8 @@ def test_a_model_may_move_but_no_other_may_take_its_place(bench):
     save_model(bench.folder / "stretched", 0.1, rope_parameters={"rope_theta": 77.0})
     settings = BRIEF | {"model.initialize": "pretrained", "model.lora.rank": 2, "eval.episodes": 0}
     job = bench.train(settings | {"model.name_or_path": "base"}, config="grpo/tiny", rollouts=1)
+    # Runs keep the fingerprint, so it must never change.
+    assert config_of(job.path)["model"]["fingerprint"] == "be6f50cf-ea16fd83"
     (bench.folder / "base").rename(bench.folder / "moved")
 
     def export(*flags):

@@ -7,8 +7,9 @@ from fractions import Fraction
 
 # A comma belongs to a number only before a group of three digits.
 _DIGITS = r"(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+"
+_EXPONENT = r"[eE][-+]?[0-9]{1,3}(?![0-9])"
 # A minus that follows a word, a digit or a bracket is a hyphen or a subtraction.
-_NUMBER = re.compile(rf"((?<![\w)])[-\u2212]\\?\$?)?((?!(?<=[\w.])\.)(?:{_DIGITS}))")
+_NUMBER = re.compile(rf"((?<![\w)])[-\u2212]\\?\$?)?((?!(?<=[\w.])\.)(?:{_DIGITS})(?:{_EXPONENT})?)")
 _BEFORE_NUMBER = re.compile(r"(?:[\s$*:\u20ac\u00a3]|\\\$|\\boxed\{)*")
 # Words that change the number before them, as a unit does not.
 _QUALIFIER = (
@@ -61,7 +62,9 @@ def marked_number(text: str) -> Decimal | None:
 def wanted_number(reference: str) -> Decimal | None:
     if "####" in reference:
         return marked_number(reference)
-    return _leading_number(reference) if len(_NUMBER.findall(reference)) == 1 else None
+    # Some spreadsheets write -3 as "3-", which must not pass for 3.
+    is_alone = len(_NUMBER.findall(reference)) == 1 and not reference.rstrip().endswith("-")
+    return _leading_number(reference) if is_alone else None
 
 
 def last_boxed(text: str) -> str | None:
