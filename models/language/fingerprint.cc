@@ -46,7 +46,7 @@ absl::StatusOr<std::string> SamplesOf(const std::string& folder, const Architect
 
 absl::StatusOr<std::string> Fingerprint(const std::string& folder, bool with_weights) {
   TROUPE_ASSIGN_OR_RETURN(const Architecture model, ReadArchitecture(folder));
-  const std::string shape = Digest(ShapeOf(model));
+  std::string shape = Digest(ShapeOf(model));
   if (!with_weights) return shape;
   TROUPE_ASSIGN_OR_RETURN(const std::string samples, SamplesOf(folder, model));
   return absl::StrCat(shape, "-", Digest(samples));

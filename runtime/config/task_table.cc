@@ -19,10 +19,12 @@ using Kind = Value::Kind;
 bool IsPlainPath(std::string_view path) {
   const std::vector<std::string_view> names = absl::StrSplit(path, '.');
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; };
-  return std::ssize(names) < kMaxDepth / 2 &&
-         std::ranges::all_of(names, [&](std::string_view name) {
-           return !name.empty() && name.size() <= 64 && std::ranges::all_of(name, plain);
-         });
+  return std::ssize(names) < kMaxDepth / 2 && std::ranges::all_of(
+                                                  names,
+                                                  [&](std::string_view name) {
+                                                    return !name.empty() && name.size() <= 64 &&
+                                                           std::ranges::all_of(name, plain);
+                                                  });
 }
 
 bool Append(const Value& value, TaskSetting& setting) {

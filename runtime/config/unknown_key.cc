@@ -14,19 +14,19 @@ namespace {
 
 using Keys = std::vector<const Key*>;
 
-std::vector<std::string> Collect(const Keys& keys, std::string Key::*member) {
+std::vector<std::string> Collect(const Keys& keys, std::string Key::* member) {
   std::vector<std::string> texts;
   texts.reserve(keys.size());
   for (const Key* key : keys) texts.push_back(key->*member);
   return texts;
 }
 
-Keys Matching(Keys keys, std::string Key::*member, std::string_view text) {
+Keys Matching(Keys keys, std::string Key::* member, std::string_view text) {
   std::erase_if(keys, [&](const Key* key) { return key->*member != text; });
   return keys;
 }
 
-Keys Nearest(const Keys& keys, std::string Key::*member, std::string_view text) {
+Keys Nearest(const Keys& keys, std::string Key::* member, std::string_view text) {
   const std::vector<std::string> texts = Collect(keys, member);
   const std::string* nearest = NearestWord(text, texts);
   return nearest == nullptr ? Keys() : Matching(keys, member, *nearest);

@@ -9,7 +9,9 @@ from fractions import Fraction
 _DIGITS = r"(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+"
 _EXPONENT = r"[eE][-+]?[0-9]{1,3}(?![0-9])"
 # A minus that follows a word, a digit or a bracket is a hyphen or a subtraction.
-_NUMBER = re.compile(rf"((?<![\w)])[-\u2212]\\?\$?)?((?!(?<=[\w.])\.)(?:{_DIGITS})(?:{_EXPONENT})?)")
+_NUMBER = re.compile(
+    rf"((?<![\w)])[-\u2212]\\?\$?)?((?!(?<=[\w.])\.)(?:{_DIGITS})(?:{_EXPONENT})?)"
+)
 _BEFORE_NUMBER = re.compile(r"(?:[\s$*:\u20ac\u00a3]|\\\$|\\boxed\{)*")
 # Words that change the number before them, as a unit does not.
 _QUALIFIER = (
