@@ -13,6 +13,22 @@ namespace {
 
 std::string_view Samples(JobKind kind) { return kind == LANGUAGE ? "completions" : "steps"; }
 
+// A language model's iteration takes minutes, so most of its hold-ups are the work itself. This
+// names that work, and is empty for any other hold-up.
+std::string_view RoutineWork(const RunStatus& status) {
+  const std::string& reason = status.waiting_reason;
+  const bool computing = reason == "busy" || reason == "in a collective";
+  const bool sending = reason == "no trajectories have come" || reason == "no weights have come";
+  if (!computing && !sending) return "";
+  if (sending) return "syncing weights";
+  const auto includes = [&](std::string_view role) {
+    return std::ranges::any_of(status.waiting_for,
+                               [&](const std::string& name) { return name.starts_with(role); });
+  };
+  if (!includes("rollout")) return "learning";
+  return includes("policy") ? "generating and learning" : "generating";
+}
+
 }  // namespace
 
 std::string WithCommas(int64_t number) {
@@ -30,7 +46,8 @@ std::string ProgressLine(const RunStatus& status, JobKind kind) {
     line += kind == LANGUAGE ? absl::StrFormat("  reward %.3f", *status.mean_return)
                              : absl::StrFormat("  return %.1f", *status.mean_return);
   }
-  if (!status.waiting_for.empty()) {
+  const std::string_view work = kind == LANGUAGE ? RoutineWork(status) : "";
+  if (!status.waiting_for.empty() && work.empty()) {
     const auto named =
         std::span(status.waiting_for).first(std::min<size_t>(status.waiting_for.size(), 3));
     absl::StrAppend(&line, "  waiting for ", absl::StrJoin(named, ", "),
@@ -38,8 +55,11 @@ std::string ProgressLine(const RunStatus& status, JobKind kind) {
                     status.waiting_reason, ")");
   } else if (status.state == "evaluating" || status.state == "stopping") {
     absl::StrAppend(&line, "  ", status.state);
-  } else if (status.steps_per_second > 0 && kind == LANGUAGE) {
-    absl::StrAppendFormat(&line, "  %.1f completions/s", status.steps_per_second);
+  } else if (kind == LANGUAGE) {
+    if (const double rate = status.steps_per_second; rate > 0) {
+      absl::StrAppendFormat(&line, "  %.*f completions/s", rate < 1 ? 2 : 1, rate);
+    }
+    if (!work.empty()) absl::StrAppend(&line, "  ", work);
   } else if (status.steps_per_second > 0) {
     absl::StrAppend(&line, "  ", WithCommas(static_cast<int64_t>(status.steps_per_second)),
                     " steps/s");
