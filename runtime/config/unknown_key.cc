@@ -79,6 +79,25 @@ bool IsBareName(std::string_view name) {
   });
 }
 
+// verl's commonest names, for which a guess by spelling misleads.
+bool IsVerls(std::string_view path) {
+  constexpr std::string_view kPaths[] = {"actor_rollout_ref",
+                                         "algorithm.adv_estimator",
+                                         "algorithm.use_kl_in_reward",
+                                         "custom_reward_function",
+                                         "data.filter_overlong_prompts",
+                                         "data.max_prompt_length",
+                                         "data.max_response_length",
+                                         "data.prompt_key",
+                                         "data.train_batch_size",
+                                         "data.train_files",
+                                         "data.truncation",
+                                         "data.val_files",
+                                         "reward.custom_reward_function",
+                                         "reward_model"};
+  return std::ranges::find(kPaths, path) != std::end(kPaths);
+}
+
 }  // namespace
 
 UnknownKey ExplainUnknownKey(const Key& table, const Value& item) {
@@ -88,6 +107,10 @@ UnknownKey ExplainUnknownKey(const Key& table, const Value& item) {
       absl::StrCat(table.path, table.path.empty() ? "" : ".", quote, Printable(item.name), quote);
   unknown.meant = Guess(table, item);
   unknown.message = item.kind == Value::Kind::kTable ? "unknown table" : "unknown key";
+  if (IsVerls(unknown.path)) {
+    absl::StrAppend(&unknown.message, "; the name is verl's, and docs/moving.md gives Troupe's");
+    return unknown;
+  }
   if (!unknown.meant.empty()) {
     absl::StrAppend(&unknown.message, " (did you mean \"",
                     absl::StrJoin(Collect(unknown.meant, &Key::path), "\" or \""), "\"?)");

@@ -62,6 +62,12 @@ TEST(LanguageConfig, AMisspeltModelIsTheOnlyError) {
   EXPECT_THAT(status.message(), Not(HasSubstr("data.path")));
 }
 
+TEST(LanguageConfig, SendsVerlsKeysToTheirTable) {
+  for (const char* set : {"data.train_files=a.parquet", "actor_rollout_ref.rollout.n=4"}) {
+    EXPECT_THAT(Load("", {set}), FailsWith("the name is verl's, and docs/moving.md gives")) << set;
+  }
+}
+
 TEST(LanguageConfig, RefusesWhatCannotRun) {
   for (const auto& [text, error] : std::vector<std::pair<std::string, std::string>>{
            {"algorithm.group_size = 1", "would learn nothing from one"},
