@@ -53,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.server.outages:
             self.server.outages -= 1
             return self.reply(503)
+        if "org/blocked" in path:
+            return self.reply(403)
         match = re.search(r"/(org/[^/]+)/?([^/]*)/?([^/]*)/?(.*)", path)
         if not match or match[1] not in REPOS:
             return self.reply(404, X_Error_Code="RepoNotFound")
@@ -156,6 +158,12 @@ def test_a_hub_that_is_down_is_tried_again_and_is_no_fault_of_the_input(guests, 
         guest.find_model()
     hub.outages = (1000 - hub.outages) // 2
     assert guest.find_model()["revision"] == COMMIT
+
+
+@pytest.mark.slow
+def test_a_dataset_that_a_proxy_withholds_is_explained(guests, hub):
+    refusal = guests.start({"data.path": "org/blocked"}, variables=hub.variables).refusal()
+    assert re.search("the hub or a proxy did not supply it; .* `troupe download CONFIG`", refusal)
 
 
 def test_a_launchers_own_download_is_tried_again(guests):

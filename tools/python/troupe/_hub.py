@@ -69,6 +69,12 @@ def _explain(what: str, table: str, error: Exception) -> Exception:
             f"{what} is not in the cache, and the hub did not supply it "
             f"({describe(causes[-1])}); try again, or {_DOWNLOAD}"
         )
+    # Of an HTTP error such as a proxy's 403, `datasets` keeps only this name in its text.
+    if errors.LocalEntryNotFoundError.__name__ in str(error):
+        return InputError(
+            f"{what} is not in the cache, and the hub or a proxy did not supply it; "
+            f"read it from a file instead, or {_DOWNLOAD}"
+        )
     return InputError(f"cannot load {what}: {describe(error)}")
 
 
