@@ -33,9 +33,10 @@ Evaluation Scoreboard::Result() const {
   for (const double value : returns_) squares += (value - mean) * (value - mean);
   std::map<std::string, double> metrics;
   for (const auto& [name, values] : metrics_) {
-    for (const auto& [episode, value] : values) {
-      metrics[name] += value / static_cast<double>(values.size());
-    }
+    if (values.empty()) continue;
+    double sum = 0;
+    for (const auto& [episode, value] : values) sum += value;
+    metrics[name] = sum / static_cast<double>(values.size());
   }
   return {.episodes = std::ssize(returns_),
           .mean_return = mean,

@@ -63,6 +63,7 @@ def test_grpo_learns_through_the_death_of_a_learner(bench):
     assert metrics[0]["validation/mean_return"] < 0.15
     assert summary["eval"]["episodes"] == 100
     assert summary["eval"]["mean_return"] > 0.9
+    assert summary["eval"]["metrics"]["reward/exact_match"] == summary["eval"]["mean_return"]
     assert any(
         sample["completion"] == sample["prompt"][1] == sample["answer"]
         for sample in samples(job, f"validation_{summary['iteration']}")
