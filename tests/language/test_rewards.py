@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.e2e.jobs import is_gone, wait_until
-from tests.language.guests import guests_fixture, ids, jsonl  # noqa: F401
+from tests.language.guests import ROOT, guests_fixture, ids, jsonl  # noqa: F401
 from troupe import rewards
 
 
@@ -233,6 +233,7 @@ def test_a_launchers_rewards_join_the_configs(
         (None, "lambda c, r, promt: 1", "'promt'"),
         (None, "lambda c: 1", "must take (completion, reference)"),
         (None, "lambda prompt, completion: 1", "`prompt` must come after"),
+        (None, "lambda completions, **kwargs: [1]", "A function for TRL"),
         (["/no/file.py:f"], "None", "no file /no/file.py"),
     ],
 )
@@ -317,3 +318,25 @@ def test_workers_score_at_the_same_time(guests):
             return os.getpid()
     """
     assert len(set(guests.scoring_with(code, {"reward.workers": 3}).rewards(["1"] * 3))) == 3
+
+
+def test_a_list_of_scores_points_to_the_wrapper_for_trl(guests):
+    guest = guests.scoring_with("def reward(prompts, completions, **kwargs): return [1.0]")
+    assert "A function for TRL" in guest.score(["0"])[0]["error"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text"),
+    [("1=", "each"), ([{"role": "user", "content": "1="}], "each[0]['content']")],
+)
+def test_the_manuals_wrapper_runs_a_function_for_trl(guests, prompt, text):
+    section = (ROOT / "docs/moving.md").read_text().partition("## TRL")[2]
+    launcher = section.partition("```python\n")[2].partition("```")[0]
+    guests.write(
+        "my_rewards.py",
+        "def accuracy(prompts, completions, gold, **kwargs):\n"
+        f"    return [{text} == right or None for each, right in zip(completions, gold)]\n",
+    )
+    rows = guests.write("rows.jsonl", jsonl([{"prompt": prompt, "gold": "12"}]))
+    guest = guests.start({"reward.functions": None, "data.path": rows}, launcher)
+    assert guest.rewards(["12", "13"]) == [1, 0]

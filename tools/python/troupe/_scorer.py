@@ -14,6 +14,7 @@ from troupe._tokenizer import Tokenizer
 
 MAX_METRICS = 64
 MAX_REWARD = 1e30  # Learners hold rewards in float32.
+_TRL = ". A function for TRL, which scores a list, needs the wrapper in docs/moving.md"
 
 # The score and the metrics, or why there are none.
 Outcome = tuple[float, dict[str, float]] | str
@@ -71,7 +72,7 @@ def _outcome(result: Any) -> Outcome:
     if value is None:
         return (
             f"returned {shorten(repr(result))}; it must return a number, (number, metrics) or a "
-            "dict with a number as `score`"
+            f"dict with a number as `score`{_TRL if isinstance(result, list) else ''}"
         )
     if not abs(value) <= MAX_REWARD:
         return f"returned {value}; a reward must be finite, and within {MAX_REWARD} of 0"
@@ -120,6 +121,7 @@ class Scorer:
             raise InputError(
                 f"the reward {name} cannot be called: {error}. It must take (completion, "
                 f"reference) and any of {', '.join(_EXTRAS)}; or verl's ({', '.join(_VERL)})"
+                + (_TRL if "completions" in parameters else "")
             ) from None
 
     @property
