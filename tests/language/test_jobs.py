@@ -142,7 +142,8 @@ import os
 def fragile(completion, answer, prompt):
     if os.path.exists("broken") or noise(completion, answer, prompt) < 0.1:
         raise ValueError("no verdict")
-    return float("nan") if noise(completion, answer, prompt) < 0.15 else noise(completion, answer, prompt)
+    value = noise(completion, answer, prompt)
+    return float("nan") if value < 0.15 else value
 """
     settings = SMALL | {"reward.functions": "[]", "train.total_iterations": 10**6}
     settings["algorithm.group_size"] = 16
