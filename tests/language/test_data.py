@@ -320,9 +320,10 @@ def test_the_gsm8k_launcher_asks_for_the_marker_wherever_its_rows_come_from(gues
 
 
 def test_the_arithmetic_launcher_holds_out_problems_that_it_never_trains_on(guests):
-    settings = {"model.name_or_path": ascii_model(guests), "data.path": None}
+    model = ascii_model(guests, chat_template="{{ messages[-1].content }}")
+    settings = {"model.name_or_path": model, "data.path": None}
     script = LAUNCHERS / "arithmetic.py"
-    guest = guests.start(settings, argv=[script, "--negative", "--wording", "{a} {op} {b}"])
+    guest = guests.start(settings, argv=[script, "--negative"])
 
     def problems(split):
         table = [(prompt.removeprefix("<s>"), answer) for prompt, answer in guest.table(split)]

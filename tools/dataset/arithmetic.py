@@ -41,8 +41,8 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--negative", action="store_true", help="allow differences below 0")
     parser.add_argument(
         "--wording",
-        default="What is {a} {op} {b}? Answer with just the number.",
-        help="the prompt, with {a}, {op} and {b}",
+        default="{a} {op} {b}",
+        help="the question, with {a}, {op} and {b}",
     )
     parser.add_argument("--held-out", type=int, default=500, help="problems to validate on")
     parser.add_argument("--seed", type=int, default=0, help="chooses the held-out problems")
@@ -61,9 +61,21 @@ def parse_flags() -> argparse.Namespace:
 def main() -> None:
     args = parse_flags()
 
-    def row(a: int, sign: str, b: int) -> dict[str, str]:
-        prompt = args.wording.replace("{a}", str(a)).replace("{b}", str(b)).replace("{op}", sign)
-        return {"prompt": prompt, "answer": str(OPERATIONS[sign](a, b))}
+    def question(a: int, sign: str, b: int) -> dict[str, str]:
+        text = args.wording.replace("{a}", str(a)).replace("{b}", str(b)).replace("{op}", sign)
+        return {"role": "user", "content": text}
+
+    # With no example, a small model never tries a bare number, and so is never rewarded for one.
+    # Its first operand is beyond those of the problems.
+    large, sign, small = max(args.max_operand, args.max_factor) + 11, args.operations[0], 7
+    opening = [
+        {"role": "system", "content": "Answer with just the number."},
+        question(large, sign, small),
+        {"role": "assistant", "content": str(OPERATIONS[sign](large, small))},
+    ]
+
+    def row(a: int, sign: str, b: int) -> dict[str, object]:
+        return {"prompt": [*opening, question(a, sign, b)], "answer": str(OPERATIONS[sign](a, b))}
 
     groups = families(args)
     if not 0 <= args.held_out < len(groups):
