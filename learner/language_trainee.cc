@@ -101,7 +101,8 @@ class LanguageTrainee final : public Trainee {
                                          adam_steps_, collective, tallies, warning));
     TROUPE_RETURN_IF_ERROR(Pool(collective, tallies, warning));
     tallies.AppendMeans(record);
-    if (!warning.empty()) record.set_warning(warning);
+    // A reward's error goes first, since it may be why nothing was learned.
+    if (record.warning().empty()) record.set_warning(warning);
     return absl::OkStatus();
   }
 

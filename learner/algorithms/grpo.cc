@@ -106,6 +106,7 @@ class Iteration {
     const int64_t steps = rule_.epochs() * minibatches_;
     int64_t applied = 0;
     int64_t skipped = 0;
+    bool learned = false;
     for (int64_t step = 0; step < steps; ++step) {
       const int64_t minibatch = step % minibatches_;
       if (counts[minibatch].tokens == 0) continue;
@@ -120,13 +121,14 @@ class Iteration {
                                         ScheduleIterations(config_) * steps);
       TROUPE_RETURN_IF_ERROR(Step(++adam_steps, rate, norm));
       ++applied;
+      learned |= norm > 0;
       tallies.Add("optimizer/grad_norm", norm);
       tallies.Add("optimizer/learning_rate", rate);
     }
-    if (skipped + applied == 0 && rule_.max_resamples() > 0) {
+    if (!learned) {
       warning =
-          "every group's rewards were equal after all resampling, so nothing was learned; see the "
-          "run's samples, and raise algorithm.group_size or use other prompts";
+          "each group's rewards were all equal, so the batch taught nothing; if that lasts "
+          "(episode/flat_groups), see the run's samples, and raise algorithm.group_size";
     }
     if (skipped > 0) warning = "the gradient was not finite, and was skipped";
     if (skipped > 0 && applied == 0) return absl::OutOfRangeError(warning + " at every step");

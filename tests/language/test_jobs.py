@@ -184,3 +184,9 @@ def test_rewards_that_fail_in_validation_stop_the_job(bench, period):
     )
     assert "validation's rewards failed" in summary["error"]
     assert summary["iteration"] == (0 if period else 2)
+
+
+def test_a_batch_that_teaches_nothing_is_pointed_out(bench):
+    (bench.folder / "rewards.py").write_text("def same(completion, answer):\n    return 1\n")
+    job = bench.train(SMALL | {"reward.functions": '["rewards.py:same"]'}, config=TINY)
+    assert job.output().count("the batch taught nothing") == 1
