@@ -96,7 +96,7 @@ class Slurm:
         port, *ports = free_ports(1 + len(NODES))
         nodes = "\n".join(
             f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={node_port}"
-            f" CPUs=8 RealMemory=16000 Gres=gpu:{GPUS}"
+            f" CPUs=8 RealMemory=20000 Gres=gpu:{GPUS}"
             for node, node_port in zip(NODES, ports, strict=True)
         )
         (self.root / "slurm.conf").write_text(CONFIG.format(root=self.root, port=port, nodes=nodes))

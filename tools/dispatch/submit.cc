@@ -64,8 +64,8 @@ absl::StatusOr<slurm::JobId> HandOver(const Flags& flags, const Request& request
   return absl::UnavailableError(
       absl::StrCat(job.status().message(), "\nThe job asks for ", plan.nodes, " x ",
                    plan.CpusPerNode(), " CPUs and ", plan.GpusPerNode(),
-                   " GPUs. --dry-run shows the whole request; --ngpu-per-node, --ncpu-per-node and "
-                   "--slurm-partition fit it to the cluster."));
+                   " GPUs. --dry-run shows the whole request; --ngpu-per-node, --ncpu-per-node, "
+                   "--slurm-partition and --extra-sbatch-args=--mem=SIZE fit it to the cluster."));
 }
 
 std::string Devices(const Plan& plan) {

@@ -124,7 +124,8 @@ int64_t TextBatchBytes(const Config& config) {
 }
 
 // A generous bound. In doubles, since no limit keeps a model's sizes from overflowing.
-int64_t LanguageReplicaBytes(const Config& config, const language::Architecture& model) {
+void EstimateMemory(const language::Architecture& model, Job& job) {
+  const Config& config = job.config;
   constexpr double kProgramBytes = 1 << 30;  // LibTorch, and Python with its tokeniser.
   constexpr double kUsualPromptTokens = 1024;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
@@ -146,10 +147,13 @@ int64_t LanguageReplicaBytes(const Config& config, const language::Architecture&
       (whole ? 40 * parameters : 10 * sent) +
       4 * token_floats * std::max(sequence, real(config.train().micro_batch_tokens()));
   const double sequences = real(std::min(config.generation().max_sequences(), BatchSize(config)));
-  const double rollout = 2 * weights + 8 * layers * real(model.key_value_heads) *
-                                           real(model.head_size) * sequence * sequences;
-  return static_cast<int64_t>(
-      std::min(kProgramBytes + versions * sent + std::max(learner, rollout), 0x1p50));
+  const double rollout = (whole ? 0 : weights) + 8 * layers * real(model.key_value_heads) *
+                                                     real(model.head_size) * sequence * sequences;
+  const auto in_all = [&](double own) {
+    return static_cast<int64_t>(std::min(kProgramBytes + versions * sent + own, 0x1p50));
+  };
+  job.replica_bytes = in_all(std::max(learner, rollout));
+  job.rollout_bytes = in_all(rollout);
 }
 
 absl::Status CheckLanguageJob(Job& job) {
@@ -195,7 +199,7 @@ absl::Status FitToModel(const std::string& folder, Job& job) {
                                          " tokens for a completion; lower it"));
   }
   job.config.mutable_model()->set_max_length(length);
-  job.replica_bytes = LanguageReplicaBytes(job.config, *model);
+  EstimateMemory(*model, job);
   return absl::OkStatus();
 }
 

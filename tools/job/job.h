@@ -37,6 +37,7 @@ struct Job {
   std::optional<Launcher> launcher;
   bool colocated = false;            // Its file asks for rollouts on the learners' GPUs.
   int64_t replica_bytes = 0;         // Enough memory for any one replica; 0 if that is not known.
+  int64_t rollout_bytes = 0;         // Enough for a rollout, if that is known to be less.
   std::vector<std::string> notices;  // Of how its file was read.
   // A Cosmos-RL file may say where runs go, and that the newest one there is to go on.
   std::string output_root;

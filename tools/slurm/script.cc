@@ -59,13 +59,14 @@ absl::Status CheckRoom(const Job& job, const Plan& plan, const Options& options,
 
 int64_t MebibytesPerNode(const Job& job, const Plan& plan) {
   if (job.replica_bytes == 0) return 0;  // Which asks for all that a node has.
-  std::vector<int64_t> replicas(plan.nodes);
+  std::vector<int64_t> mebibytes(plan.nodes);
   for (const Plan::Replica& replica : plan.replicas) {
-    for (const int node : replica.nodes) ++replicas[node];
+    const bool less = replica.slot.role == wire::ROLLOUT && job.rollout_bytes > 0;
+    for (const int node : replica.nodes)
+      mebibytes[node] += CeilDiv(less ? job.rollout_bytes : job.replica_bytes, kMebibyte);
   }
   // The first node has the controller and the supervisor too, and an srun for every replica.
-  return 512 + 16 * std::ssize(plan.replicas) +
-         std::ranges::max(replicas) * CeilDiv(job.replica_bytes, kMebibyte);
+  return 512 + 16 * std::ssize(plan.replicas) + std::ranges::max(mebibytes);
 }
 
 // Slurm refuses two ways of asking for one resource, so the user's way replaces ours.
