@@ -23,6 +23,7 @@ dependencies:
   - tomlplusplus=3.3.0
   - cli11=2.7.2
   - nlohmann_json=3.12.0
+  - libmujoco=3.12.0
   # Tests and benchmarks
   - gtest=1.17.0
   - gmock=1.17.0
@@ -31,6 +32,8 @@ dependencies:
   - python=3.12
   - pytest=9.1.1
   - gymnasium=1.2.3
+  - mujoco-python=3.12.0
+  - imageio=2.38.1 # Gymnasium's MuJoCo environments import it.
   - tensorboard=2.20.0
   - setuptools=80 # TensorBoard 2.20 imports pkg_resources, which later versions drop.
   - safetensors=0.8.0

@@ -46,6 +46,7 @@ requirements:
     - tomlplusplus 3.3.0.*
     - cli11 2.7.2.*
     - nlohmann_json 3.12.0.*
+    - libmujoco 3.12.0.*
 
 tests:
   - script:
