@@ -38,6 +38,13 @@ inline int64_t EvalEpisodes(const Config& config) {
                                      : episodes;
 }
 
+// The iterations between the checkpoints that are evaluated while training goes on, or 0. A
+// language model is validated within a batch instead.
+inline int64_t TrialPeriod(const Config& config) {
+  return TrainsLanguageModel(config) || EvalEpisodes(config) == 0 ? 0
+                                                                  : config.eval().every_iterations();
+}
+
 // The lower of two limits, of which 0 is none.
 inline int64_t TighterLimit(int64_t a, int64_t b) {
   return a > 0 && b > 0 ? std::min(a, b) : std::max(a, b);
