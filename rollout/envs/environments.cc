@@ -7,6 +7,7 @@
 #include "rollout/envs/pendulum.h"
 #include "rollout/envs/task_environments.h"
 #include "rollout/managed/environments.h"
+#include "runtime/config/budget.h"
 #include "runtime/config/suggest.h"
 #include "runtime/config/text.h"
 
@@ -30,7 +31,13 @@ const EnvironmentKind* FindEnvironment(std::string_view id) {
   return nullptr;
 }
 
-absl::StatusOr<EnvironmentKind> EnvironmentOf(const LoadedConfig& loaded) {
+bool IsPythonEnvironment(const Config& config) {
+  return !TrainsLanguageModel(config) && config.env().id() != managed::kId &&
+         FindEnvironment(config.env().id()) == nullptr;
+}
+
+absl::StatusOr<EnvironmentKind> EnvironmentOf(const LoadedConfig& loaded,
+                                              const std::optional<Launcher>& /*launcher*/) {
   const std::string id(loaded.config.env().id());
   if (id == managed::kId) return managed::KindOf(loaded);
   if (loaded.config.task_size() > 0) {

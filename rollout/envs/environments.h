@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,12 +15,21 @@
 #include "rollout/envs/step_buffers.h"
 #include "runtime/config/config.h"
 #include "runtime/device/device.h"
+#include "runtime/python/launcher.h"
 
 namespace troupe {
 
+struct Frame {
+  int64_t width = 0;
+  int64_t height = 0;
+  std::vector<uint8_t> rgb;      // [height, width, 3], from the top.
+  double frames_per_second = 0;  // At one frame a step; 0 if it is not known.
+};
+
 // Some of the job's environments, stepped together. One that ends is reset within the same step.
 // Call Reset or Load, and then Step as often as needed. Each leaves observations in the
-// StepBuffers. No call waits for the device, and a warm Step allocates nothing.
+// StepBuffers. Where they run on the device, no call waits for it, and a warm Step allocates nothing.
+// Those made for Purpose::kEvalReset owe one episode each, and may stand still after it.
 class Environments {
  public:
   virtual ~Environments() = default;
@@ -35,6 +45,17 @@ class Environments {
   virtual bool captured() const = 0;
   // The seconds in each of its parts since the last call, if it is asked to time them.
   virtual std::vector<std::pair<std::string, double>> TakeTimers() { return {}; }
+  // Adds the tallies and the warning that have gathered since the last call.
+  virtual void TakeNotes(wire::Fragment& /*fragment*/) {}
+
+  // Why a call since the last Reset failed. The buffers then mean nothing, and Step does nothing.
+  // DataLoss says that another Reset may mend it.
+  virtual absl::Status status() const { return absl::OkStatus(); }
+
+  // Draws the first environment as it is now. It needs EnvironmentSetup::renders.
+  virtual absl::StatusOr<Frame> Render(Device /*device*/) {
+    return absl::UnimplementedError("this environment cannot be drawn");
+  }
 };
 
 struct EnvironmentSetup {
@@ -42,6 +63,7 @@ struct EnvironmentSetup {
   EnvironmentKeys keys;
   StepBuffers io;
   Stream* stream;
+  bool renders = false;
 };
 
 // What is kept of the job's first `envs` environments, in every so many batches.
@@ -62,6 +84,7 @@ struct EnvironmentKind {
   wire::Spaces spaces;
   std::function<std::unique_ptr<Environments>(const EnvironmentSetup&)> make;
   Recorder recorder = {};
+  int64_t episodes_at_once = 1024;  // The most environments that an evaluation may make together.
 };
 
 // The built-in kinds. A program may add its own before it runs a job.
@@ -70,7 +93,13 @@ std::vector<EnvironmentKind>& EnvironmentKinds();
 // Null if there is none.
 const EnvironmentKind* FindEnvironment(std::string_view id);
 
-// The config's: one of those, or its managed task. An error names the key.
-absl::StatusOr<EnvironmentKind> EnvironmentOf(const LoadedConfig& loaded);
+// Whether env.id is left to Python, as every id is that this program does not know.
+bool IsPythonEnvironment(const Config& config);
+
+// The config's: one of those, its managed task, or a Python one. That needs the env.spaces which
+// the launch found, and the run's launcher (ReadLauncher), which says where its code is; no process
+// starts before a Reset. An error names the key.
+absl::StatusOr<EnvironmentKind> EnvironmentOf(const LoadedConfig& loaded,
+                                              const std::optional<Launcher>& launcher = {});
 
 }  // namespace troupe

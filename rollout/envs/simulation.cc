@@ -9,7 +9,7 @@
 namespace troupe {
 
 Simulation::Simulation(const EnvironmentKind& kind, const EnvConfig& config,
-                       const EnvironmentKeys& keys, Stream* stream)
+                       const EnvironmentKeys& keys, Stream* stream, bool renders)
     : kind_(kind), keys_(keys), state_(stream, keys.count * kind.spaces.state_bytes()) {
   block_ = Buffer<std::byte>(stream, LayOut(nullptr, io_));
   LayOut(block_.data(), io_);
@@ -17,7 +17,7 @@ Simulation::Simulation(const EnvironmentKind& kind, const EnvConfig& config,
     staged_[slot] = Buffer<std::byte>(stream, block_.size());
     pinned_[slot] = Buffer<std::byte>(stream, block_.size(), Stream::Memory::kPinned);
   }
-  environments_ = kind.make({config, keys, io_, stream});
+  environments_ = kind.make({config, keys, io_, stream, renders});
 }
 
 int64_t Simulation::LayOut(std::byte* block, StepBuffers& io) const {
@@ -54,11 +54,11 @@ void Simulation::Step(Device device) {
   ForEach(device, 1, CountStep{io_.step, 1, io_.step});
 }
 
-absl::Status Simulation::Load(Device device, std::string_view state) {
+absl::Status Simulation::Load(Device device, std::string_view state, int64_t step) {
   if (state.empty()) {
-    SetStep(device, 0);
+    SetStep(device, step);
     environments_->Reset(device);
-    return absl::OkStatus();
+    return environments_->status();
   }
   if (std::ssize(state) != state_.size())
     return absl::DataLossError("the environments' state has the wrong size");
@@ -83,6 +83,7 @@ void Simulation::StartFetch(Device device, int slot) {
 }
 
 absl::StatusOr<StepBuffers> Simulation::AwaitFetch(Device device, int slot) {
+  TROUPE_RETURN_IF_ERROR(environments_->status());
   if (device.stream == nullptr) return io_;
   TROUPE_RETURN_IF_ERROR(device.stream->AwaitDownload(slot));
   StepBuffers fetched{};

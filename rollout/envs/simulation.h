@@ -15,7 +15,7 @@ namespace troupe {
 class Simulation {
  public:
   Simulation(const EnvironmentKind& kind, const EnvConfig& config, const EnvironmentKeys& keys,
-             Stream* stream);
+             Stream* stream, bool renders = false);
 
   const EnvironmentKeys& keys() const { return keys_; }
   const StepBuffers& io() const { return io_; }
@@ -25,12 +25,13 @@ class Simulation {
   // Takes io().actions, and counts the step.
   void Step(Device device);
 
-  // An empty state resets the environments.
-  absl::Status Load(Device device, std::string_view state);
+  // An empty state resets the environments, with the random streams of `step`.
+  absl::Status Load(Device device, std::string_view state, int64_t step = 0);
   absl::StatusOr<std::string> Save(Device device);
 
   // Sends the buffers, as the work so far leaves them, to the host. On a GPU the next step may be
   // queued, and may use the other of two slots, before this one is awaited. On the CPU it may not.
+  // The wait reports environments that have failed.
   void StartFetch(Device device, int slot);
   absl::StatusOr<StepBuffers> AwaitFetch(Device device, int slot);
 
