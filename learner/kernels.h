@@ -12,6 +12,8 @@ using LearnerKernels =
                learner::SumLanes, learner::FinishSums<float>, learner::FinishSums<double>,
                learner::GatherRows, learner::ScatterValues, learner::ShiftAndScale,
                learner::TallyStep, learner::CorrectLag<Categorical>, learner::CorrectLag<Gaussian>,
-               learner::PolicyLoss<Categorical>, learner::PolicyLoss<Gaussian>, learner::ValueLoss>;
+               learner::CorrectLag<MultiCategorical>, learner::PolicyLoss<Categorical>,
+               learner::PolicyLoss<MultiCategorical>, learner::PolicyLoss<Gaussian>,
+               learner::ValueLoss>;
 
 }  // namespace troupe

@@ -75,6 +75,56 @@ struct Categorical {
   }
 };
 
+// An independent Categorical for each branch, with their logits end to end.
+struct MultiCategorical {
+  int64_t outputs;
+  int64_t branch_count;
+  const int64_t* branches;  // The choices in each.
+
+  TROUPE_HOST_DEVICE int64_t action_size() const { return branch_count; }
+
+  TROUPE_HOST_DEVICE void Mode(const float* logits, float* action) const {
+    for (int64_t i = 0; i < branch_count; logits += branches[i++]) {
+      Categorical{branches[i]}.Mode(logits, action + i);
+    }
+  }
+
+  TROUPE_HOST_DEVICE void Sample(const float* logits, Random& random, float* action) const {
+    for (int64_t i = 0; i < branch_count; logits += branches[i++]) {
+      Categorical{branches[i]}.Sample(logits, random, action + i);
+    }
+  }
+
+  TROUPE_HOST_DEVICE float LogProb(const float* logits, const float* action) const {
+    float log_prob = 0;
+    for (int64_t i = 0; i < branch_count; logits += branches[i++]) {
+      log_prob += Categorical{branches[i]}.LogProb(logits, action + i);
+    }
+    return log_prob;
+  }
+
+  // The loss needs the sums over the branches before any of them can have its gradient.
+  template <typename Loss>
+  TROUPE_HOST_DEVICE void Differentiate(const float* logits, const float* action, const Loss& loss,
+                                        float* d_logits, float* d_log_std) const {
+    const auto each_branch = [&](const auto& branch_loss) {
+      for (int64_t i = 0, first = 0; i < branch_count; first += branches[i++]) {
+        Categorical{branches[i]}.Differentiate(logits + first, action + i, branch_loss,
+                                               d_logits + first, d_log_std);
+      }
+    };
+    float total_log_prob = 0;
+    float total_entropy = 0;
+    each_branch([&](float log_prob, float entropy) {
+      total_log_prob += log_prob;
+      total_entropy += entropy;
+      return Sensitivity{};
+    });
+    const Sensitivity d = loss(total_log_prob, total_entropy);
+    each_branch([&](float /*log_prob*/, float /*entropy*/) { return d; });
+  }
+};
+
 // The outputs are means. The standard deviations are learned apart from the observation.
 struct Gaussian {
   static constexpr float kHalfLogTwoPi = 0.9189385332046727F;

@@ -65,6 +65,15 @@ void InitializeMlp(const MlpSpec& spec, double output_gain, Random random,
   }
 }
 
+void InitializeMlpUniformly(const MlpSpec& spec, Random random, std::span<float> parameters) {
+  for (int64_t layer = 0; layer < spec.layers(); ++layer) {
+    const double bound = 1 / std::sqrt(static_cast<double>(spec.sizes[layer]));
+    std::generate(parameters.begin() + spec.KernelOffset(layer),
+                  parameters.begin() + spec.KernelOffset(layer + 1),
+                  [&] { return static_cast<float>(random.Uniform(-bound, bound)); });
+  }
+}
+
 void AddMlpViews(const MlpSpec& spec, const std::string& name, float* parameters,
                  TensorViews& views) {
   for (int64_t layer = 0; layer < spec.layers(); ++layer) {

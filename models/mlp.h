@@ -20,6 +20,9 @@ Backend BackendOf(const ModelConfig& model, bool on_gpu);
 void InitializeMlp(const MlpSpec& spec, double output_gain, Random random,
                    std::span<float> parameters);
 
+// Kernels and biases within 1 / sqrt(the layer's inputs) of 0, as PyTorch starts a linear layer.
+void InitializeMlpUniformly(const MlpSpec& spec, Random random, std::span<float> parameters);
+
 // Names them NAME.LAYER.kernel and NAME.LAYER.bias.
 void AddMlpViews(const MlpSpec& spec, const std::string& name, float* parameters,
                  TensorViews& views);

@@ -110,7 +110,7 @@ absl::StatusOr<wire::Scores> Actor::Run(Device device, const Evaluate& evaluate)
 
 absl::Status Actor::Adopt(Device device, const WeightsPtr& weights) {
   if (policy_ == nullptr) {
-    TROUPE_ASSIGN_OR_RETURN(policy_, Policy::Create(config_.model(), kind_.spaces, device.stream));
+    TROUPE_ASSIGN_OR_RETURN(policy_, Policy::Create(config_, kind_.spaces, device.stream));
   }
   if (weights != adopted_) TROUPE_RETURN_IF_ERROR(policy_->Load(*weights));
   adopted_ = weights;

@@ -426,8 +426,7 @@ class Ppo final : public Algorithm {
 
 absl::StatusOr<std::unique_ptr<Algorithm>> MakePpo(const Config& config, const wire::Spaces& spaces,
                                                    Stream* stream) {
-  TROUPE_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
-                          Policy::Create(config.model(), spaces, stream));
+  TROUPE_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy, Policy::Create(config, spaces, stream));
   MlpSpec spec = SpecOf(config.model(), CriticInputs(spaces), 1);
   TROUPE_ASSIGN_OR_RETURN(std::unique_ptr<Network> critic,
                           MakeNetwork(spec, BackendOf(config.model(), stream != nullptr), stream));

@@ -61,26 +61,28 @@ class FusedNetwork final : public Network {
 
   void Backward(Device device, const float* inputs, int64_t rows, Loss loss,
                 std::span<float> gradients, float* input_gradients) override {
-    CHECK_EQ(std::ssize(gradients), parameter_count_);
+    const bool wanted = !gradients.empty();
+    if (wanted) CHECK_EQ(std::ssize(gradients), parameter_count_);
     for (Workspace& workspace : Workspaces(device)) {
       mlp_.ReserveBackward(workspace, input_gradients != nullptr);
     }
     mlp_.PrepareBackward(input_gradients != nullptr);
-    if (partials_.empty()) {
+    if (wanted && partials_.empty()) {
       partials_ = AlignedFloats::Uninitialized(max_blocks_ * mlp_.packed_size());
     }
 
     // The blocks fix the order of the sums, so their number must not depend on the device.
     const int64_t blocks = Blocks(rows, 3 * parameter_count_, max_blocks_);
     RunTasks(device, blocks, [&](int64_t block, int thread) {
-      float* partial = partials_.data() + block * mlp_.packed_size();
-      std::fill_n(partial, mlp_.packed_size(), 0.0F);
+      float* partial = wanted ? partials_.data() + block * mlp_.packed_size() : nullptr;
+      if (wanted) std::fill_n(partial, mlp_.packed_size(), 0.0F);
       const Range range = Share(rows, blocks, block);
       for (int64_t row = range.begin; row < range.end; row += mlp_.tile_rows()) {
         const Range tile = {row, std::min(row + mlp_.tile_rows(), range.end)};
         BackwardTile(inputs, tile, loss, workspaces_[thread], partial, input_gradients);
       }
     });
+    if (!wanted) return;
     FoldPartials(device, blocks);
     mlp_.Unpack(partials_.data(), gradients.data());
   }

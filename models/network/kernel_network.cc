@@ -39,13 +39,14 @@ class KernelNetwork final : public Network {
     if (rows > 0) loss({0, rows}, x_.back(), d_y);
     for (int64_t i = spec_.layers() - 1; i >= 0; --i) {
       const DenseLayer layer = Layer(i);
-      const int64_t size = (layer.inputs + 1) * layer.outputs;
+      const int64_t size = gradients.empty() ? 0 : (layer.inputs + 1) * layer.outputs;
       const int64_t parts = std::min(kMaxParts, CeilDiv(rows, 32));
       float* partial = parts_.Get(device, parts * size);
       ForEach(device, parts * size,
               LayerGradientParts{layer.inputs, layer.outputs, rows, parts, x_[i], d_y, partial});
-      ForEach(device, size,
-              AddParts{parts, size, partial, gradients.data() + spec_.KernelOffset(i)});
+      if (size > 0) {
+        ForEach(device, size, AddParts{parts, size, partial, &gradients[spec_.KernelOffset(i)]});
+      }
       if (i == 0) d_x = input_gradients;
       if (d_x == nullptr) continue;
       ForEach(device, rows * layer.inputs,

@@ -56,20 +56,21 @@ class LibTorchNetwork final : public Network {
     if (rows == 0) return;
     RunOrDie(device, [&] {
       const c10::AutoGradMode record(false);
-      CopyOut(Apply(Layers(), Borrow(inputs, {rows, spec_.inputs()})), outputs);
+      CopyOut(Apply(Layers(false), Borrow(inputs, {rows, spec_.inputs()})), outputs);
     });
   }
 
   void Backward(Device device, const float* inputs, int64_t rows, Loss loss,
                 std::span<float> gradients, float* input_gradients) override {
-    ABSL_CHECK_EQ(gradients.size(), parameters_.size());
+    const bool wanted = !gradients.empty();
+    ABSL_CHECK(wanted ? gradients.size() == parameters_.size() : input_gradients != nullptr);
     if (rows == 0) {
       std::ranges::fill(gradients, 0.0F);
       return;
     }
     RunOrDie(device, [&] {
       const c10::AutoGradMode record(true);
-      const std::vector<Layer> layers = Layers();
+      const std::vector<Layer> layers = Layers(wanted);
       const at::Tensor x =
           Borrow(inputs, {rows, spec_.inputs()}).set_requires_grad(input_gradients != nullptr);
       const at::Tensor y = Apply(layers, x).contiguous();
@@ -78,7 +79,7 @@ class LibTorchNetwork final : public Network {
       loss({0, rows}, y.const_data_ptr<float>(), output_gradients_.data());
       y.backward(Borrow(output_gradients_.data(), y.sizes()));
 
-      for (int64_t i = 0; i < spec_.layers(); ++i) {
+      for (int64_t i = 0; wanted && i < spec_.layers(); ++i) {
         CopyOut(layers[i].kernel.grad(), &gradients[spec_.KernelOffset(i)]);
         CopyOut(layers[i].bias.grad(), &gradients[spec_.BiasOffset(i)]);
       }
@@ -93,9 +94,9 @@ class LibTorchNetwork final : public Network {
   };
 
   // Fresh leaves over the parameters, so that no gradient carries over from an earlier call.
-  std::vector<Layer> Layers() const {
+  std::vector<Layer> Layers(bool with_gradients) const {
     const auto leaf = [&](int64_t offset, at::IntArrayRef shape) -> at::Tensor {
-      return Borrow(&parameters_[offset], shape).set_requires_grad(true);
+      return Borrow(&parameters_[offset], shape).set_requires_grad(with_gradients);
     };
     std::vector<Layer> layers;
     layers.reserve(spec_.layers());

@@ -109,6 +109,8 @@ class StaticNetwork final : public Network {
   void Backward(Device device, const float* inputs, int64_t rows, Loss loss,
                 std::span<float> gradients, float* input_gradients) override {
     const Matrix wanted = {gradients.data(), 1, spec_.ParameterCount()};
+    const bool learns = !gradients.empty();
+    if (rows == 0 && !learns) return;
     if (rows == 0) return Queue(device, [=](at::Device on) { wanted.On(on).zero_(); });
     float* outputs = outputs_.Get(device, 2 * rows * spec_.outputs());
     float* d_outputs = outputs + rows * spec_.outputs();
@@ -117,7 +119,7 @@ class StaticNetwork final : public Network {
 
     // A product with ones, since a sum may allocate.
     const Matrix ones = Room(device, ones_, 1, rows);
-    Queue(device, [=](at::Device on) { ones.On(on).fill_(1); });
+    if (learns) Queue(device, [=](at::Device on) { ones.On(on).fill_(1); });
     const Matrix flat = Flat(gradients.data(), narrow_gradients_);
     const auto room_for = [&](int64_t i) {
       Matrix room = Room(device, deltas_[i % 2], rows, std::ranges::max(spec_.sizes));
@@ -128,25 +130,28 @@ class StaticNetwork final : public Network {
     Convert(device, {d_outputs, rows, spec_.outputs()}, d_y);
     for (int64_t i = spec_.layers() - 1; i >= 0; --i) {
       const Matrix d_x = room_for(i);
-      Queue(device, [=, input = x_[i], layer = LayerIn(parameters_, i), d_layer = LayerIn(flat, i),
-                     activation = ActivationBefore(i),
-                     onward = i > 0 || input_gradients != nullptr](at::Device on) {
-        const at::Tensor x = input.On(on);
-        at::Tensor d_kernel = d_layer.kernel.On(on);
-        at::Tensor d_bias = d_layer.bias.On(on);
-        at::mm_out(d_kernel, x.t(), d_y.On(on));
-        at::mm_out(d_bias, ones.On(on), d_y.On(on));
-        if (!onward) return;
-        at::Tensor d = d_x.On(on);
-        at::mm_out(d, d_y.On(on), layer.kernel.On(on).t());
-        if (activation == Activation::kRelu) at::threshold_backward_out(d, d, x, 0);
-        if (activation == Activation::kTanh) at::tanh_backward_out(d, d, x);
-        if (activation == Activation::kElu)
-          at::elu_backward_out(d, d, 1, 1, 1, /*is_result=*/true, x);
-      });
+      Queue(device,
+            [=, input = x_[i], layer = LayerIn(parameters_, i),
+             d_layer = learns ? LayerIn(flat, i) : Layer{}, activation = ActivationBefore(i),
+             onward = i > 0 || input_gradients != nullptr](at::Device on) {
+              const at::Tensor x = input.On(on);
+              if (learns) {
+                at::Tensor d_kernel = d_layer.kernel.On(on);
+                at::Tensor d_bias = d_layer.bias.On(on);
+                at::mm_out(d_kernel, x.t(), d_y.On(on));
+                at::mm_out(d_bias, ones.On(on), d_y.On(on));
+              }
+              if (!onward) return;
+              at::Tensor d = d_x.On(on);
+              at::mm_out(d, d_y.On(on), layer.kernel.On(on).t());
+              if (activation == Activation::kRelu) at::threshold_backward_out(d, d, x, 0);
+              if (activation == Activation::kTanh) at::tanh_backward_out(d, d, x);
+              if (activation == Activation::kElu)
+                at::elu_backward_out(d, d, 1, 1, 1, /*is_result=*/true, x);
+            });
       d_y = d_x;
     }
-    Convert(device, flat, wanted);
+    if (learns) Convert(device, flat, wanted);
     if (input_gradients != nullptr) Convert(device, d_y, {input_gradients, rows, spec_.inputs()});
   }
 

@@ -53,7 +53,7 @@ class Network {
   virtual void Forward(Device device, const float* inputs, int64_t rows, float* outputs) = 0;
 
   // Runs forward, through `loss`, and backward. Overwrites `gradients` with the sum over the rows
-  // (zeros for no rows), and `input_gradients` too unless it is null.
+  // (zeros for no rows) unless it is empty, and `input_gradients` unless it is null.
   virtual void Backward(Device device, const float* inputs, int64_t rows, Loss loss,
                         std::span<float> gradients, float* input_gradients) = 0;
 };

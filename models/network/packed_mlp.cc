@@ -160,6 +160,7 @@ Matrix PackedMlp::Activations(const Layer& layer, Workspace& workspace) {
 
 void PackedMlp::AddParameterGradients(const Layer& layer, ConstMatrix inputs, ConstMatrix deltas,
                                       int64_t rows, float* gradients) const {
+  if (gradients == nullptr) return;
   kernels_.multiply({.a = layer.narrow ? deltas : inputs,
                      .transpose_a = true,
                      .b = layer.narrow ? inputs : deltas,

@@ -42,7 +42,7 @@ class PackedMlp {
   void Forward(const float* inputs, int64_t rows, Workspace& workspace, float* outputs) const;
 
   // Follows Forward on the same rows, and starts from the workspace's output gradients. Adds to the
-  // packed `gradients`, and overwrites `input_gradients` unless it is null.
+  // packed `gradients`, and overwrites `input_gradients`. Either may be null.
   void Backward(const float* inputs, int64_t rows, Workspace& workspace, float* gradients,
                 float* input_gradients) const;
 

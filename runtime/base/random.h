@@ -17,6 +17,8 @@ enum class Purpose : uint8_t {
   kEvalReset = 5,
   kEvalAction = 6,
   kPromptOrder = 7,
+  kReplaySample = 40,
+  kUpdateNoise = 41,
 };
 
 // Counter-based randomness (Philox4x32-10). A stream is a pure function of its four keys, so it has

@@ -11,7 +11,7 @@ namespace troupe {
 
 // Floats in one action. A choice is stored as its index.
 inline int64_t ActionSize(const wire::Spaces& spaces) {
-  return spaces.action_choices() > 0 ? 1 : spaces.action_low_size();
+  return spaces.action_choices() > 0 ? 1 : spaces.action_branches_size() + spaces.action_low_size();
 }
 
 inline int64_t CriticInputs(const wire::Spaces& spaces) {

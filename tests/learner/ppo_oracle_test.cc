@@ -35,7 +35,7 @@ class PpoOracleTest : public testing::TestWithParam<std::tuple<std::string, bool
   Trajectories OnPolicyBatch() { return RandomBatch(config_, spaces_, ppo_->policy(), version_); }
 
   Trajectories OffPolicyBatch() {
-    const auto behaviour = Must(Policy::Create(config_.model(), spaces_));
+    const auto behaviour = Must(Policy::Create(config_, spaces_));
     EXPECT_OK(behaviour->Load(ppo_->policy().Export()));
     Perturb(*behaviour, 2, 0.1F);
     return RandomBatch(config_, spaces_, *behaviour, version_);

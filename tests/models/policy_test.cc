@@ -194,7 +194,7 @@ TEST(NormalizerTest, EveryRankRejectsOneRanksNonFiniteInput) {
 // ---- The policy ----
 
 std::unique_ptr<Policy> NewPolicy(const Settings& settings, bool continuous, uint64_t seed) {
-  auto policy = Must(Policy::Create(SmallConfig(settings).model(), SmallSpaces(continuous)));
+  auto policy = Must(Policy::Create(SmallConfig(settings), SmallSpaces(continuous)));
   policy->Initialize(seed);
   Perturb(*policy, seed);
   return policy;

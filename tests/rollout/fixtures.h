@@ -21,7 +21,7 @@ struct Rig {
 
 inline WeightsPtr SomeWeights(const Config& config, const EnvironmentKind& kind,
                               uint64_t seed = 1) {
-  const auto policy = Must(Policy::Create(config.model(), kind.spaces));
+  const auto policy = Must(Policy::Create(config, kind.spaces));
   policy->Initialize(seed);
   Perturb(*policy, seed);
   return std::make_shared<wire::Weights>(policy->Export());

@@ -44,7 +44,7 @@ rollout::Collect BatchOrder(const Task& task, int64_t batch, const WeightsPtr& w
 }
 
 absl::StatusOr<WeightsPtr> SomeWeights(const Task& task, uint64_t seed) {
-  TROUPE_ASSIGN_OR_RETURN(const auto policy, Policy::Create(task.config.model(), task.kind.spaces));
+  TROUPE_ASSIGN_OR_RETURN(const auto policy, Policy::Create(task.config, task.kind.spaces));
   policy->Initialize(task.config.seed());
   // A new policy hardly heeds what it observes.
   Random random(seed, Purpose::kInitialWeights, 9, 0);
