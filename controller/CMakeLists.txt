@@ -1,5 +1,5 @@
 troupe_library(controller_machine
-               SOURCES controller_machine.cc journal.cc layout.cc roster.cc scoreboard.cc
+               SOURCES controller_machine.cc journal.cc layout.cc roster.cc scoreboard.cc trials.cc
                DEPS troupe_proto absl::statusor absl::time)
 
 troupe_library(controller SOURCES server.cc

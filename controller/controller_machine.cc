@@ -36,6 +36,7 @@ Machine::Machine(const Config& config, const Recovered& recovered)
       committing_(recovered.checkpoint),
       journal_(recovered.recorded_iteration),
       scoreboard_(EvalEpisodes(config)),
+      trials_(config, recovered.unscored),
       watchdog_(timing_) {
   if (checkpoint_) state_.set_epoch(std::max(state_.epoch(), checkpoint_->epoch));
   layout_.num_envs = SourceCount(config);
@@ -70,7 +71,9 @@ void Machine::Proceed() {
   if (stopping && (now_ >= deadline_ || roster_.Seats(wire::POLICY, now_).empty())) {
     return End(/*complete=*/false);
   }
-  if (state_.phase() == wire::EVALUATING && scoreboard_.complete()) return End(/*complete=*/true);
+  if (state_.phase() == wire::EVALUATING && scoreboard_.complete() && trials_.empty()) {
+    return End(/*complete=*/true);
+  }
   // A new group must know of every checkpoint, or it could start from before one.
   if (stored_ && commits_running_ == 0) {
     // The members are those of now, since only the number and the phase must outlast a restart.
@@ -81,6 +84,14 @@ void Machine::Proceed() {
     roster_.StoreFences(state_);
     persisting_ = state_.phase();
     Emit(Persist{state_});
+  }
+  if (!stopping) AssignTrials();
+}
+
+void Machine::AssignTrials() {
+  const auto attached = [this](const ProcessId& id) { return roster_.Find(id) != nullptr; };
+  for (const ProcessId& id : trials_.Assign(layout_, now_, attached)) {
+    Answer(*roster_.Find(id), layout_.epoch);
   }
 }
 
@@ -105,14 +116,11 @@ void Machine::On(const Received& received) {
   if (!report.failure().empty()) {
     On(StopRequested{absl::StrCat(id.slot.Name(), ": ", report.failure())});
   }
-  if (roster_.IsStuck(*member)) {
-    const std::string why =
-        absl::StrCat("was stuck in ",
-                     member->activity == wire::Report::SAVING ? "writing a checkpoint"
-                     : id.slot.role == wire::ROLLOUT          ? rollout_step_
-                                                              : "an optimiser step",
-                     " for over ", absl::FormatDuration(timing_.progress_timeout),
-                     " (faults.progress_timeout_seconds)");
+  if (stage_ == Stage::kRunning && trials_.Of(id)) OnTrial(id, report);
+  if (const std::string_view work = FindStuckWork(*member); !work.empty()) {
+    const std::string why = absl::StrCat("was stuck in ", work, " for over ",
+                                         absl::FormatDuration(timing_.progress_timeout),
+                                         " (faults.progress_timeout_seconds)");
     roster_.Fence(id);
     Dismiss(id, /*at_fault=*/true, "this replica " + why);
     return Drop(id, why);
@@ -122,6 +130,33 @@ void Machine::On(const Received& received) {
     if (report.has_scores() && layout_.phase == wire::EVALUATING) scoreboard_.Add(report.scores());
   }
   Answer(*member, envelope.epoch());
+}
+
+// Empty if there is none.
+std::string_view Machine::FindStuckWork(const Member& member) const {
+  const ProcessId& id = member.seat.id;
+  if (roster_.IsStuck(member)) {
+    if (member.activity == wire::Report::SAVING) return "writing a checkpoint";
+    return id.slot.role == wire::ROLLOUT ? rollout_step_ : "an optimiser step";
+  }
+  const bool stuck =
+      stage_ == Stage::kRunning && trials_.Stillness(id, now_) > timing_.progress_timeout;
+  return stuck ? "evaluating a checkpoint" : "";
+}
+
+void Machine::OnTrial(const ProcessId& rollout, const wire::Report& report) {
+  if (trials_.Hear(rollout, report, now_)) watchdog_.OnWork(now_);
+  const wire::Trial& trial = report.trial();
+  const Stamp checkpoint = FromWire(trial.checkpoint());
+  if (checkpoint != trials_.Of(rollout) || (!trial.has_scores() && trial.error().empty())) return;
+  trials_.End(checkpoint);
+  Scoreboard scoreboard(layout_.episodes);
+  scoreboard.Add(trial.scores());
+  if (scoreboard.complete()) {
+    return Emit(KeepScore{checkpoint, scoreboard.Result(), trials_.Iterations()});
+  }
+  Emit(Notice{absl::StrCat("Iteration ", checkpoint.version, " is not evaluated: ",
+                           trial.has_scores() ? "its scores do not fit" : trial.error())});
 }
 
 Member* Machine::Admit(const ProcessId& id, const wire::Report& report) {
@@ -207,7 +242,7 @@ void Machine::OnCommunicator(const wire::Communicator& communicator) {
 void Machine::OnShard(Member& member, const wire::Shard& shard) {
   if (shard.serial() <= std::max(member.settled_shard, member.committing_shard)) return;
   const Stamp stamp = FromWire(shard.stamp());
-  const Commit commit{member.seat.id, shard, stamp.epoch == layout_.group};
+  Commit commit{member.seat.id, shard, stamp.epoch == layout_.group};
   // One that is passed over comes again. It may neither hold an epoch up, nor end the job before
   // the metrics are in.
   if (stored_) return;
@@ -217,12 +252,22 @@ void Machine::OnShard(Member& member, const wire::Shard& shard) {
   member.committing_shard = shard.serial();
   committing_ = stamp;
   ++commits_running_;
-  Emit(commit);
+  trials_.Expect(stamp);
+  commit.spared = trials_.Iterations();
+  Emit(std::move(commit));
 }
 
 void Machine::On(const Committed& committed) {
   --commits_running_;
-  if (committed.status.ok()) checkpoint_ = FromWire(committed.commit.shard.stamp());
+  const Stamp stamp = FromWire(committed.commit.shard.stamp());
+  if (committed.status.ok()) checkpoint_ = stamp;
+  const std::optional<int64_t> passed_over = trials_.Settle(stamp, committed.status.ok());
+  if (passed_over && !std::exchange(told_of_backlog_, true)) {
+    Emit(Notice{absl::StrCat("Evaluation has fallen ", Trials::kMaxWaiting,
+                             " checkpoints behind, and skips some from iteration ", *passed_over,
+                             " on; raise eval.every_iterations, lower eval.episodes, or add "
+                             "rollout replicas")});
+  }
   Settle(committed.commit, committed.status);
   if (const Member* member = roster_.Find(committed.commit.writer)) Answer(*member, layout_.epoch);
 }
@@ -255,6 +300,7 @@ void Machine::Answer(const Member& member, int64_t its_epoch) {
     wire::Ack& ack = *envelope->mutable_ack();
     ack.set_recorded_iteration(journal_.acknowledged());
     ack.set_settled_shard(member.settled_shard);
+    if (const auto trial = trials_.Of(id)) ToWire(*trial, ack.mutable_trial());
     if (id.slot.role == wire::POLICY && layout_.Contains(id) &&
         communicator_.group() == layout_.group) {
       *ack.mutable_communicator() = communicator_;
@@ -309,7 +355,7 @@ void Machine::Watch() {
                           SameProcesses(seated(wire::ROLLOUT), layout_.rollouts))) {
     needs_epoch_ = true;  // A spell on the bench has ended.
   } else if (watchdog_.Idle(now_) && !layout_.learners.empty() && !layout_.rollouts.empty() &&
-             roster_.AllWait(now_)) {
+             roster_.AllWait(now_) && trials_.Busy().empty()) {
     Emit(Notice{"The replicas are waiting for each other: " + DescribeHoldup()});
     watchdog_.OnDeadlock(now_);
     needs_epoch_ = needs_group_ = true;
@@ -330,6 +376,7 @@ void Machine::Bench(const std::vector<ProcessId>& suspects) {
 
 void Machine::Drop(const ProcessId& id, std::string_view why) {
   roster_.Remove(id.slot);
+  trials_.Release(id);
   needs_epoch_ = true;
   if (stage_ <= Stage::kRunning && state_.phase() != wire::STOPPING) {
     Emit(Notice{absl::StrCat(id.slot.Name(), " ", why)});
@@ -401,8 +448,8 @@ void Machine::EnterPhase(wire::Phase phase) {
 
 void Machine::End(bool complete) {
   stage_ = Stage::kFinishing;
-  const int64_t saved =
-      (commits_running_ > 0 ? committing_ : checkpoint_).value_or(Stamp{}).version;
+  const Stamp newest = (commits_running_ > 0 ? committing_ : checkpoint_).value_or(Stamp{});
+  const int64_t saved = newest.version;
   if (saved < journal_.recorded()) {
     Emit(Notice{absl::StrCat("No learner could save iterations ", saved + 1, " to ",
                              journal_.recorded(), "; a resume repeats them")});
@@ -411,6 +458,7 @@ void Machine::End(bool complete) {
   summary.error = state_.failure();
   if (complete && layout_.episodes > 0) {
     summary.eval = scoreboard_.Result();
+    if (trials_.enabled()) Emit(KeepScore{newest, *summary.eval, {}});
     const auto failed = summary.eval->metrics.find(std::string(kFailedRewards));
     if (failed != summary.eval->metrics.end() && summary.error.empty()) {
       summary.error = CheckFailedRewards(reward_, failed->second, "the last validation's",
@@ -474,6 +522,10 @@ Holdup Machine::FindHoldup() const {
   for (const Slot& slot : Missing()) holdup.names.push_back(slot.Name());
   if (!holdup.names.empty() || stage_ != Stage::kRunning) return holdup;
   if (needs_epoch_ && !storage_error_.empty()) return {{kController.slot.Name()}, storage_error_};
+  if (state_.phase() == wire::EVALUATING && scoreboard_.complete()) {
+    for (const ProcessId& id : trials_.Busy()) holdup.names.push_back(id.slot.Name());
+    if (!holdup.names.empty()) return {holdup.names, "evaluating a checkpoint"};
+  }
   holdup = roster_.FindHoldup(layout_, now_);
   return holdup.names.empty() ? Holdup{{kController.slot.Name()}, "opening an epoch"} : holdup;
 }

@@ -11,6 +11,7 @@
 #include "controller/layout.h"
 #include "controller/roster.h"
 #include "controller/scoreboard.h"
+#include "controller/trials.h"
 #include "controller/watchdog.h"
 
 namespace troupe::controller {
@@ -26,6 +27,15 @@ struct Commit {
   wire::Shard shard;
   // If so, no shard of an earlier iteration can still be on its way.
   bool of_current_group = false;
+  // The iterations that pruning must leave, since they are yet to be evaluated.
+  std::vector<int64_t> spared = {};
+};
+
+// Runs in order with those, and then prunes. No event follows.
+struct KeepScore {
+  Stamp checkpoint;
+  Evaluation evaluation;
+  std::vector<int64_t> spared;
 };
 
 // Writes the summary.
@@ -69,14 +79,15 @@ struct ScaleRequested {
 
 using Event = std::variant<Received, LinkClosed, Tick, StopRequested, ScaleRequested, Persisted,
                            Committed, Finished>;
-using Effect = std::variant<Send, Disconnect, Notice, Exit, Persist, Commit, Finish, AppendMetrics,
-                            RewindMetrics>;
+using Effect = std::variant<Send, Disconnect, Notice, Exit, Persist, Commit, KeepScore, Finish,
+                            AppendMetrics, RewindMetrics>;
 
 // What a controller finds in the run folder when it starts.
 struct Recovered {
   wire::ControllerState state;  // Empty, unless a controller of this job came before.
   std::optional<Stamp> checkpoint;
   int64_t recorded_iteration = 0;
+  std::vector<Stamp> unscored;  // The checkpoints with no score, oldest first.
 };
 
 // The controller's protocol. Every change of members or of phase opens an epoch, which is stored
@@ -108,9 +119,11 @@ class Machine {
   void OnGroupError(const Slot& learner, std::string_view error);
   void OnCommunicator(const wire::Communicator& communicator);
   void OnShard(Member& member, const wire::Shard& shard);
+  void OnTrial(const ProcessId& rollout, const wire::Report& report);
   void Settle(const Commit& commit, const absl::Status& status);
   void Answer(const Member& member, int64_t its_epoch);
 
+  std::string_view FindStuckWork(const Member& member) const;
   void Watch();
   void Bench(const std::vector<ProcessId>& suspects);
   void DismissSurplus(wire::Role role);
@@ -118,6 +131,7 @@ class Machine {
   void Dismiss(const ProcessId& id, bool at_fault, std::string_view reason);
 
   void Proceed();
+  void AssignTrials();
   void Announce();
   void EnterPhase(wire::Phase phase);
   void End(bool complete);
@@ -162,6 +176,8 @@ class Machine {
   Journal journal_;
   std::string last_warning_;
   Scoreboard scoreboard_;
+  Trials trials_;
+  bool told_of_backlog_ = false;
 
   Watchdog watchdog_;
   int64_t benchings_ = 0;

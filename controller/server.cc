@@ -6,6 +6,7 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "controller/controller_machine.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/config.h"
@@ -15,6 +16,7 @@
 #include "runtime/rpc/switchboard.h"
 #include "runtime/store/checkpoint.h"
 #include "runtime/store/run_files.h"
+#include "runtime/store/scores.h"
 
 namespace troupe::controller {
 namespace {
@@ -70,9 +72,21 @@ class Server {
       recovered.checkpoint =
           Tolerate(newest.status()) ? FromWire(newest->shard.stamp()) : Stamp{0, saved.back()};
     }
+    if (TrialPeriod(config_) > 0) RecoverScores(saved, recovered);
     TROUPE_ASSIGN_OR_RETURN(recovered.recorded_iteration,
                             metrics_.Rewind(std::numeric_limits<int64_t>::max()));
     return recovered;
+  }
+
+  void RecoverScores(const std::vector<int64_t>& saved, Recovered& recovered) {
+    for (const int64_t iteration : saved) {
+      const std::string folder = CheckpointFolder(iteration);
+      const auto manifest = ReadManifest(store_, folder);
+      if (!manifest.ok()) continue;
+      const std::optional<double> score = ReadScore(store_, folder, *manifest);
+      best_score_ = std::max(best_score_, score);
+      if (!score) recovered.unscored.push_back(FromWire(manifest->shard.stamp()));
+    }
   }
 
   void Handle(const Event& event) {
@@ -161,7 +175,7 @@ class Server {
       const absl::Status status =
           CommitCheckpoint(store_, {commit.shard, version * BatchSize(config_), ToToml(config_)});
       if (status.ok()) {
-        Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last()));
+        Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last(), commit.spared));
         // With every checkpoint kept, sweeping each time would cost more and more.
         if (commit.of_current_group && config_.checkpoint().keep_last() > 0) {
           Tolerate(SweepCheckpoints(store_, version));
@@ -171,16 +185,35 @@ class Server {
     });
   }
 
+  void Perform(const KeepScore& keep) {
+    const int64_t iteration = keep.checkpoint.version;
+    const double score = keep.evaluation.mean_return;
+    if (iteration < FinalVersion(config_)) {
+      ShowScore(iteration, score);
+      if (score > best_score_) {
+        best_score_ = score;
+        Perform(Notice{absl::StrFormat("Iteration %d has the best mean return so far: %.1f",
+                                       iteration, score)});
+      }
+    }
+    storage_.Post([this, keep] {
+      Tolerate(RecordScore(store_, keep.checkpoint, keep.evaluation));
+      Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last(), keep.spared));
+    });
+  }
+
+  void ShowScore(int64_t iteration, double score) {
+    wire::Record record;
+    record.set_iteration(iteration);
+    AddMetric(record, "eval/mean_return", score);
+    Tolerate(metrics_.AppendEvents(std::span(&record, 1)));
+  }
+
   void Perform(const Finish& finish) {
     final_state_ = finish.summary.status;
     WriteStatus();
     LOG(INFO) << "The job has " << finish.summary.status;
-    if (finish.summary.eval) {
-      wire::Record record;
-      record.set_iteration(FinalVersion(config_));
-      AddMetric(record, "eval/mean_return", finish.summary.eval->mean_return);
-      Tolerate(metrics_.AppendEvents(std::span(&record, 1)));
-    }
+    if (finish.summary.eval) ShowScore(FinalVersion(config_), finish.summary.eval->mean_return);
     InStorage([this, finish] { return Finished{EndJob(store_, finish.summary)}; });
   }
 
@@ -198,6 +231,7 @@ class Server {
   std::optional<Machine> machine_;
   std::optional<Switchboard> switchboard_;
   absl::Status exit_status_;
+  std::optional<double> best_score_;
 
   // For status.json.
   std::string final_state_;

@@ -20,6 +20,7 @@ Machine::Machine(const Config& config, const ProcessId& self, wire::Report intro
       num_envs_(SourceCount(config)),
       final_version_(FinalVersion(config)),
       checkpoint_period_(config.checkpoint().every_iterations()),
+      trial_period_(TrialPeriod(config)),
       inbox_(config.train().max_lag()) {}
 
 std::vector<Effect> Machine::Handle(absl::Time now, const Event& event) {
@@ -139,7 +140,8 @@ void Machine::On(const Trained& trained) {
   if (records_.size() > kMaxPendingRecords) records_.pop_front();
   if (!leads()) return;
   ReportWithin(kRecordDelay);
-  if (checkpoint_period_ > 0 && version() % checkpoint_period_ == 0 && version() < final_version_) {
+  const auto due = [this](int64_t period) { return period > 0 && version() % period == 0; };
+  if ((due(checkpoint_period_) || due(trial_period_)) && version() < final_version_) {
     SaveSnapshot(/*last=*/false);
   }
 }

@@ -149,6 +149,7 @@ class Machine final : public ReplicaMachine<Effect> {
   const int64_t num_envs_;
   const int64_t final_version_;
   const int64_t checkpoint_period_;
+  const int64_t trial_period_;  // Only what is saved is evaluated.
 
   State state_ = State::kUnassigned;
   bool working_ = false;

@@ -1,4 +1,4 @@
-troupe_library(rollout_machine SOURCES rollout_machine.cc DEPS troupe_proto absl::status absl::time)
+troupe_library(rollout_machine SOURCES rollout_machine.cc DEPS troupe_proto absl::statusor absl::time)
 
 troupe_library(envs NUMERIC
                SOURCES envs/environments.cc envs/simulation.cc managed/actions.cc managed/commands.cc
@@ -12,5 +12,5 @@ troupe_library(actor SOURCES actor.cc DEPS troupe_envs troupe_models)
 troupe_library(writer SOURCES text/writer.cc
                DEPS troupe_language troupe_language_wire troupe_python absl::log)
 
-troupe_library(rollout SOURCES replica.cc
+troupe_library(rollout SOURCES examiner.cc replica.cc
                DEPS troupe_actor troupe_replica troupe_rollout_machine troupe_writer)

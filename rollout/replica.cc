@@ -2,6 +2,7 @@
 
 #include "absl/log/log.h"
 #include "rollout/actor.h"
+#include "rollout/examiner.h"
 #include "rollout/rollout_machine.h"
 #include "rollout/text/writer.h"
 #include "runtime/config/budget.h"
@@ -37,12 +38,18 @@ class Replica {
             kind ? std::make_unique<Actor>(context.config, *kind, cancelled_,
                                            std::bind_front(KeepRecording, context.store.get()))
                  : MakeWriter(context.config, std::move(launcher), *context.store, shell_.pulse(),
-                              cancelled_)) {}
+                              cancelled_)) {
+    if (kind && TrialPeriod(context.config) > 0) {
+      examiner_.emplace(context.config, *kind, *context.store);
+      trials_.emplace();
+    }
+  }
 
   absl::Status Run() { return shell_.Run(); }
 
  private:
   void Deliver(const ReplicaShell::CommonEvent& event) {
+    if (examiner_ && std::holds_alternative<Tick>(event)) Handle(Examining{examiner_->progress()});
     std::visit([this](const auto& happened) { Handle(happened); }, event);
   }
 
@@ -74,6 +81,17 @@ class Replica {
     Work(evaluate, [](wire::Scores scores) { return Evaluated{std::move(scores)}; });
   }
 
+  void Perform(const AbortExamine& /*abort*/) { examiner_->set_cancelled(true); }
+
+  void Perform(const Examine& examine) {
+    LOG(INFO) << "Evaluating the checkpoint of iteration " << examine.checkpoint.version;
+    examiner_->set_cancelled(false);
+    trials_->Post([this, examine] {
+      shell_.loop().Post(
+          [this, examined = Examined{examiner_->Run(examine)}] { Handle(examined); });
+    });
+  }
+
   template <typename Order, typename ToEvent>
   void Work(const Order& order, ToEvent to_event) {
     cancelled_ = false;
@@ -94,6 +112,9 @@ class Replica {
   // Used on the compute thread alone.
   Cores cores_;
   const std::unique_ptr<Collector> collector_;
+  // Both are set if checkpoints are evaluated during training.
+  std::optional<Examiner> examiner_;
+  std::optional<Worker> trials_;
 };
 
 }  // namespace

@@ -24,6 +24,7 @@ std::vector<Effect> Machine::Handle(absl::Time now, const Event& event) {
   std::visit([this](const auto& happened) { On(happened); }, event);
   if (this->now() >= next_subscribe_) Subscribe();
   if (work_ == Work::kNone && !failed()) StartWork();
+  if (trial_work_ == Work::kNone && !failed()) StartTrial();
   return EndEvent();
 }
 
@@ -81,6 +82,39 @@ void Machine::On(const WorkFailed& failed) {
   NewRound(2 * kTickPeriod);
 }
 
+void Machine::On(const Examining& examining) {
+  if (trial_) trial_->set_progress(examining.progress);
+}
+
+void Machine::On(const Examined& examined) {
+  if (std::exchange(trial_work_, Work::kNone) != Work::kCurrent) return;
+  const absl::Status& status = examined.scores.status();
+  if (status.ok()) {
+    *trial_->mutable_scores() = *examined.scores;
+  } else if (absl::IsDataLoss(status)) {
+    trial_->set_error(status.message());
+  } else {
+    Fail(status);
+  }
+  ReportNow();
+}
+
+void Machine::Acknowledge(const wire::Ack& ack) {
+  if (ack.has_trial() && trial_ && FromWire(ack.trial()) == FromWire(trial_->checkpoint())) return;
+  if (trial_work_ == Work::kCurrent) {
+    trial_work_ = Work::kAbandoned;
+    Emit(AbortExamine{});
+  }
+  trial_.reset();
+  if (ack.has_trial()) *trial_.emplace().mutable_checkpoint() = ack.trial();
+}
+
+void Machine::StartTrial() {
+  if (!trial_ || trial_->has_scores() || !trial_->error().empty()) return;
+  Emit(Examine{FromWire(trial_->checkpoint())});
+  trial_work_ = Work::kCurrent;
+}
+
 void Machine::Adopt(const wire::Plan& plan) {
   std::vector<Learner> learners;
   for (const wire::Plan::Link& link : plan.links()) {
@@ -97,6 +131,7 @@ void Machine::Adopt(const wire::Plan& plan) {
 }
 
 void Machine::Describe(wire::Report& report) const {
+  if (trial_) *report.mutable_trial() = *trial_;
   if (scores_) *report.mutable_scores() = *scores_;
   if (work_ != Work::kNone) return report.set_activity(wire::Report::WORKING);
   if (learners_.empty() || scores_) return;

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "runtime/protocol/replica_machine.h"
 
 namespace troupe::rollout {
@@ -35,6 +36,14 @@ struct Evaluate {
   int host_peers;
 };
 
+// ---- A trial's effects, which run beside those. Each Examine ends with an Examined. ----
+
+struct Examine {
+  Stamp checkpoint;
+};
+
+struct AbortExamine {};
+
 // ---- Events ----
 
 struct Collected {
@@ -51,13 +60,26 @@ struct WorkFailed {
   absl::Status status;
 };
 
-using Event = std::variant<Received, LinkClosed, Tick, Interrupt, Collected, Evaluated, WorkFailed>;
-using Effect = std::variant<Send, Disconnect, Exit, Abort, Collect, Evaluate>;
+// A Tick for trials, which have a pulse of their own.
+struct Examining {
+  int64_t progress;
+};
+
+// DataLoss means that the checkpoint could not be read. Any other error ends the job.
+struct Examined {
+  absl::StatusOr<wire::Scores> scores;
+};
+
+using Event = std::variant<Received, LinkClosed, Tick, Interrupt, Collected, Evaluated, WorkFailed,
+                           Examining, Examined>;
+using Effect =
+    std::variant<Send, Disconnect, Exit, Abort, Collect, Evaluate, Examine, AbortExamine>;
 
 // A rollout replica's protocol. It works in rounds: it subscribes to its learners, takes weights
 // and environment state from the first, and collects batch k as soon as it holds version k -
 // max_lag. It keeps nothing that a learner lacks, so a new round is its whole answer to any change
-// or loss.
+// or loss. A trial needs only the controller and the run's folder, and so outlasts rounds and
+// epochs.
 class Machine final : public ReplicaMachine<Effect> {
  public:
   Machine(const Config& config, const ProcessId& self, wire::Report introduction);
@@ -84,8 +106,11 @@ class Machine final : public ReplicaMachine<Effect> {
   void On(const Collected& collected);
   void On(const Evaluated& evaluated);
   void On(const WorkFailed& failed);
+  void On(const Examining& examining);
+  void On(const Examined& examined);
 
   void Adopt(const wire::Plan& plan) override;
+  void Acknowledge(const wire::Ack& ack) override;
   void Describe(wire::Report& report) const override;
 
   void OnStart(Learner& learner, const Message& message);
@@ -96,6 +121,7 @@ class Machine final : public ReplicaMachine<Effect> {
   void Subscribe();
   void StartWork();
   bool FinishWork();
+  void StartTrial();
   WeightsPtr WeightsFor(int64_t batch) const;
   bool IsSource(const Learner& learner) const { return &learner == &learners_.front(); }
 
@@ -118,6 +144,9 @@ class Machine final : public ReplicaMachine<Effect> {
 
   Work work_ = Work::kNone;
   std::optional<wire::Scores> scores_;
+
+  std::optional<wire::Trial> trial_;  // The one that the controller last asked for.
+  Work trial_work_ = Work::kNone;
 };
 
 }  // namespace troupe::rollout

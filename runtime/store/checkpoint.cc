@@ -11,6 +11,7 @@
 #include "runtime/data/json.h"
 #include "runtime/data/safetensors.h"
 #include "runtime/store/run_files.h"
+#include "runtime/store/scores.h"
 
 namespace troupe {
 namespace {
@@ -233,23 +234,20 @@ absl::Status CommitCheckpoint(Store& store, const Manifest& manifest) {
   TROUPE_RETURN_IF_ERROR(
       store.Write(Join(folder, kManifestName), DumpJson(json, 2) + "\n", kDurable));
   TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> iterations, ListCheckpoints(store));
+  if (iterations.empty() || iterations.back() <= shard.stamp().version()) return absl::OkStatus();
   for (const int64_t later : iterations) {
     if (later > shard.stamp().version()) TROUPE_RETURN_IF_ERROR(RemoveCheckpoint(store, later));
   }
-  return absl::OkStatus();
+  return RewindScores(store, shard.stamp().version());
 }
 
-absl::Status PruneCheckpoints(Store& store, int64_t keep_last) {
+absl::Status PruneCheckpoints(Store& store, int64_t keep_last, std::span<const int64_t> spared) {
   TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> iterations, ListCheckpoints(store));
   if (keep_last == 0 || std::ssize(iterations) <= keep_last) return absl::OkStatus();
-  std::optional<std::pair<double, int64_t>> best;
-  for (const int64_t iteration : iterations) {
-    const auto manifest = ReadManifest(store, CheckpointFolder(iteration));
-    if (!manifest.ok() || !manifest->shard.has_mean_return()) continue;
-    best = std::max(best, std::optional(std::pair(manifest->shard.mean_return(), iteration)));
-  }
+  TROUPE_ASSIGN_OR_RETURN(const std::optional<Best> best, FindBest(store));
   for (const int64_t iteration : std::span(iterations).first(iterations.size() - keep_last)) {
-    if (best && best->second == iteration) continue;
+    if ((best && best->iteration == iteration) || std::ranges::count(spared, iteration) > 0)
+      continue;
     TROUPE_RETURN_IF_ERROR(RemoveCheckpoint(store, iteration));
   }
   return absl::OkStatus();
@@ -294,6 +292,18 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const Store& store, std::string_view f
   TROUPE_ASSIGN_OR_RETURN(checkpoint.tensors,
                           ReadShard({store, folder, checkpoint.manifest.shard}, reading));
   return checkpoint;
+}
+
+wire::Weights PolicyOf(Checkpoint checkpoint) {
+  wire::Weights weights;
+  *weights.mutable_stamp() = checkpoint.manifest.shard.stamp();
+  for (wire::Tensor& tensor : checkpoint.tensors) {
+    if (!tensor.name().starts_with(kPolicyPrefix)) continue;
+    tensor.mutable_name()->erase(0, kPolicyPrefix.size());
+    *weights.add_tensors() = std::move(tensor);
+  }
+  weights.set_checksum(Seal(*weights.mutable_tensors()));
+  return weights;
 }
 
 absl::StatusOr<std::optional<Checkpoint>> ReadNewestCheckpoint(const Store& store,

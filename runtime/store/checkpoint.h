@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,8 @@ namespace troupe {
 
 inline constexpr int kCheckpointFormatVersion = 1;
 inline constexpr std::string_view kManifestName = "manifest.json";
+// Starts the names of the tensors that acting needs.
+inline constexpr std::string_view kPolicyPrefix = "policy/";
 
 struct Manifest {
   wire::Shard shard;
@@ -43,8 +46,9 @@ absl::Status CopyCheckpoint(const Store& from, const Manifest& manifest, Store& 
 // The controller's half. Later iterations are removed: they belong to training that was abandoned.
 absl::Status CommitCheckpoint(Store& store, const Manifest& manifest);
 
-// Keeps the newest `keep_last` (all, for 0) and the one with the best return.
-absl::Status PruneCheckpoints(Store& store, int64_t keep_last);
+// Keeps the newest `keep_last` (all, for 0), the best, and those of the `spared` iterations.
+absl::Status PruneCheckpoints(Store& store, int64_t keep_last,
+                              std::span<const int64_t> spared = {});
 
 // Removes what interrupted writes left in the folders of iterations below `before`.
 absl::Status SweepCheckpoints(Store& store, int64_t before);
@@ -63,6 +67,9 @@ struct Checkpoint {
   Manifest manifest;
   Tensors tensors;
 };
+
+// Its newest policy, stamped and sealed as it was published.
+wire::Weights PolicyOf(Checkpoint checkpoint);
 
 // Nothing if there is no checkpoint. If the newest is damaged, the error offers the newest that is
 // whole, which is never taken unasked.

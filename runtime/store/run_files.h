@@ -12,6 +12,9 @@ namespace troupe::run_files {
 
 inline constexpr std::string_view kConfig = "config.toml";
 inline constexpr std::string_view kMetrics = "metrics.jsonl";
+inline constexpr std::string_view kEvaluations = "evaluations.jsonl";
+// What a job with train.init_from starts from.
+inline constexpr std::string_view kInitialWeights = "initial.safetensors";
 inline constexpr std::string_view kTensorBoard = "tensorboard";
 inline constexpr std::string_view kLogs = "logs";
 inline constexpr std::string_view kCheckpoints = "checkpoints";

@@ -7,6 +7,7 @@
 #include "runtime/data/json.h"
 #include "runtime/store/checkpoint.h"
 #include "runtime/store/run_files.h"
+#include "runtime/store/scores.h"
 
 // JSON's null stands for an empty optional.
 template <typename T>
@@ -48,9 +49,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunStatus, state, iteration, env
                                                 notice_count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Evaluation, episodes, mean_return, std_return,
                                                 min_return, max_return, mean_length, metrics)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BestScore, checkpoint, iteration, mean_return)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RunSummary, status, error, iteration, env_steps,
                                                 train_seconds, wall_seconds, max_lag_seen,
-                                                weights_checksum, checkpoint, eval)
+                                                weights_checksum, checkpoint, eval, best)
 
 namespace {
 
@@ -75,6 +77,8 @@ void MarkEnded(std::string state, RunStatus& status) {
 std::string ToJson(const RunStatus& status) { return DumpJson(status, 2) + "\n"; }
 
 std::string ToJson(const RunSummary& summary) { return DumpJson(summary, 2) + "\n"; }
+
+std::string ToJson(const Evaluation& evaluation) { return DumpJson(evaluation, 2) + "\n"; }
 
 absl::StatusOr<RunStatus> ReadStatus(const Store& store) {
   return ReadRecord<RunStatus>(store, run_files::kStatus);
@@ -107,6 +111,9 @@ absl::Status EndJob(Store& store, RunSummary summary) {
       summary.weights_checksum = FormatChecksum(manifest->shard.weights_checksum());
       summary.checkpoint = folder;
     }
+  }
+  if (const auto best = FindBest(store).value_or(std::nullopt); best && best->evaluated) {
+    summary.best = {CheckpointFolder(best->iteration), best->iteration, best->mean_return};
   }
   int64_t start_micros = 0;
   if (absl::SimpleAtoi(store.Read(run_files::kStartTime).value_or(""), &start_micros)) {

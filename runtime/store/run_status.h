@@ -51,6 +51,13 @@ struct Evaluation {
   std::map<std::string, double> metrics = {};  // The means of a task's or the rewards' own.
 };
 
+// The checkpoint that evaluation during training scored highest.
+struct BestScore {
+  std::string checkpoint;
+  int64_t iteration = 0;
+  double mean_return = 0;
+};
+
 struct RunSummary {
   std::string status;  // succeeded, failed or stopped.
   std::string error;
@@ -64,11 +71,13 @@ struct RunSummary {
 
   double wall_seconds = 0;
   std::optional<Evaluation> eval;
+  std::optional<BestScore> best;
 };
 
 void MarkEnded(std::string state, RunStatus& status);
 std::string ToJson(const RunStatus& status);
 std::string ToJson(const RunSummary& summary);
+std::string ToJson(const Evaluation& evaluation);
 absl::StatusOr<RunStatus> ReadStatus(const Store& store);
 absl::StatusOr<RunSummary> ReadSummary(const Store& store);
 // The summary, or else its draft.

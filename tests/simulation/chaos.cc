@@ -158,6 +158,9 @@ class Chaos {
 
   void Pause(Process& victim) { victim.Pause(Spell("pause ", victim.Name())); }
   void Stick(Process& victim) { victim.Stick(Spell("stick ", victim.Name())); }
+  void StickTrial(Process& victim) {
+    victim.StickTrial(Spell("stick the trials of ", victim.Name()));
+  }
 
   void Slow(Process& victim) {
     const Micros until = world_.now() + Spell("starve ", victim.Name());
@@ -227,12 +230,12 @@ class Chaos {
     if (all) world_.SignalAll();
   }
 
-  static constexpr std::array<Fault, 17> kFaults = {
+  static constexpr std::array<Fault, 18> kFaults = {
       &Chaos::Kill,      &Chaos::KillLearners,  &Chaos::PowerOff,   &Chaos::Terminate,
       &Chaos::Duplicate, &Chaos::Pause,         &Chaos::Stick,      &Chaos::Slow,
       &Chaos::Isolate,   &Chaos::CutLink,       &Chaos::BreakLink,  &Chaos::BlackHoleLink,
       &Chaos::Scale,     &Chaos::ChangeWeather, &Chaos::UpsetRings, &Chaos::UpsetDisk,
-      &Chaos::Stop};
+      &Chaos::Stop,      &Chaos::StickTrial};
 
   World& world_;
   Dice& dice_;

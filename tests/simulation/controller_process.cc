@@ -32,6 +32,9 @@ class Controller final : public Process {
     controller::Recovered recovered;
     recovered.state = disk.job.state;
     if (const auto newest = disk.NewestCheckpoint()) recovered.checkpoint = newest->stamp;
+    for (const auto& [version, saved] : disk.checkpoints) {
+      if (!disk.HasScore(version)) recovered.unscored.push_back(saved->stamp);
+    }
     if (!disk.metrics.empty()) recovered.recorded_iteration = disk.metrics.back();
     return recovered;
   }
@@ -106,9 +109,31 @@ class Controller final : public Process {
         disk_.checkpoints.erase(disk_.checkpoints.upper_bound(stamp.version),
                                 disk_.checkpoints.end());
         std::erase_if(disk_.shards, [&](const auto& s) { return s.first.version < stamp.version; });
+        Prune(commit.spared);
       }
       Answer(controller::Committed{commit, *status});
     });
+  }
+
+  void Perform(const controller::KeepScore& keep) {
+    world().referee.Require(!finishing_, "nothing is written after the summary");
+    InStorage([this, keep] {
+      const auto saved = disk_.checkpoints.find(keep.checkpoint.version);
+      if (saved != disk_.checkpoints.end() && saved->second->stamp == keep.checkpoint) {
+        world().referee.OnScore(*saved->second, keep.evaluation);
+        if (world().TryWrite().ok()) disk_.scored[saved->first] = WeightsOf(*saved->second);
+      }
+      Prune(keep.spared);
+    });
+  }
+
+  // As hard as it can be, so that a checkpoint that is not spared is soon missed.
+  void Prune(const std::vector<int64_t>& spared) {
+    if (world().config.eval().every_iterations() == 0 || disk_.checkpoints.empty()) return;
+    std::erase_if(disk_.checkpoints,
+                  [&, newest = disk_.checkpoints.rbegin()->first](const auto& c) {
+                    return c.first < newest && std::ranges::count(spared, c.first) == 0;
+                  });
   }
 
   void Perform(const controller::Finish& finish) {

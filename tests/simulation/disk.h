@@ -31,9 +31,16 @@ struct Disk {
     return checkpoints.empty() ? nullptr : checkpoints.rbegin()->second;
   }
 
+  bool HasScore(int64_t version) const {
+    const auto found = scored.find(version);
+    return found != scored.end() &&
+           found->second == checkpoints.at(version)->weights.back()->checksum();
+  }
+
   Job job;
   std::map<Stamp, learner::SnapshotPtr> shards;         // Written, and perhaps committed.
   std::map<int64_t, learner::SnapshotPtr> checkpoints;  // By version.
+  std::map<int64_t, uint32_t> scored;                   // The weights with a score, by version.
   std::vector<int64_t> metrics;                         // The iteration of each line.
 
   Micros longest_write = 5 * kMillisecond;

@@ -32,8 +32,12 @@ void Process::Pause(Micros duration) {
 
 void Process::Stick(Micros duration) { stuck_until_ = world_.now() + duration; }
 
+void Process::StickTrial(Micros duration) { trial_stuck_until_ = world_.now() + duration; }
+
+bool Process::trial_stuck() const { return world_.now() < trial_stuck_until_; }
+
 void Process::Heal() {
-  stuck_until_ = paused_until_ = 0;
+  stuck_until_ = trial_stuck_until_ = paused_until_ = 0;
   loop_.Resume();
 }
 

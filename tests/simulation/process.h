@@ -34,6 +34,8 @@ class Process {
   void Pause(Micros duration);
   // The compute thread makes no step for this long, while the heartbeats go on.
   void Stick(Micros duration);
+  // The same for the thread of a rollout's trials.
+  void StickTrial(Micros duration);
   void Heal();
 
  protected:
@@ -47,6 +49,7 @@ class Process {
 
   // Takes `steps` steps on the compute thread, or fewer once `*cancelled` is set.
   void Compute(int steps, Action done, const bool* cancelled = nullptr);
+  bool trial_stuck() const;
   void Beat() { ++pulse_.progress; }
   void SetInCollective(bool waiting) { pulse_.in_collective = waiting; }
 
@@ -62,6 +65,7 @@ class Process {
   Tick pulse_;
   Micros paused_until_ = 0;
   Micros stuck_until_ = 0;
+  Micros trial_stuck_until_ = 0;
   absl::Status exit_status_;
 };
 

@@ -69,7 +69,35 @@ void Referee::OnCommit(int64_t epoch, const wire::Shard& shard, const learner::S
   const learner::SnapshotPtr newest = world_.disk.NewestCheckpoint();
   Require(newest == nullptr || newest->stamp <= written.stamp, "checkpoints only get newer");
   commits_[epoch] = written.stamp;
+  saved_.erase(saved_.upper_bound(written.stamp.version), saved_.end());
+  saved_[written.stamp.version] = WeightsOf(written);
   CheckOrigins();
+}
+
+void Referee::OnScore(const learner::Snapshot& saved, const Evaluation& evaluation) {
+  world_.Trace("score of version ", saved.stamp.version, " from group ", saved.stamp.epoch);
+  Require(evaluation.mean_return == MeanScore(saved), "a checkpoint's score is of its own weights");
+}
+
+double Referee::MeanScore(const learner::Snapshot& snapshot) const {
+  const int64_t episodes = world_.config.eval().episodes();
+  double total = 0;
+  for (int64_t episode = 0; episode < episodes; ++episode)
+    total += Score(WeightsOf(snapshot), episode);
+  return total / static_cast<double>(episodes);
+}
+
+void Referee::CheckTrials() {
+  const int64_t period = TrialPeriod(world_.config);
+  const bool skipped = std::ranges::any_of(
+      world_.notices, [](const std::string& text) { return text.starts_with("Evaluation has"); });
+  if (period == 0 || skipped || world_.failed_writes > 0) return;
+  for (const auto& [version, weights] : saved_) {
+    const bool due = (version > 0 && version % period == 0) || version == saved_.rbegin()->first;
+    const auto scored = world_.disk.scored.find(version);
+    Require(!due || (scored != world_.disk.scored.end() && scored->second == weights),
+            "every checkpoint that is due is evaluated");
+  }
 }
 
 void Referee::OnOrigin(int64_t group, const learner::Snapshot& origin) {
@@ -136,11 +164,9 @@ void Referee::OnSuccess(const RunSummary& summary) {
   Require(records_lost_ || std::ssize(metrics) == last, "every iteration has its metrics");
   const int64_t episodes = world_.config.eval().episodes();
   if (!Require(summary.eval.has_value() == (episodes > 0), "a job is evaluated if asked")) return;
-  double total = 0;
-  for (int64_t episode = 0; episode < episodes; ++episode)
-    total += Score(WeightsOf(*final), episode);
-  Require(episodes == 0 || summary.eval->mean_return == total / static_cast<double>(episodes),
+  Require(episodes == 0 || summary.eval->mean_return == MeanScore(*final),
           "the evaluated weights are the final checkpoint's");
+  CheckTrials();
 }
 
 }  // namespace troupe::simulation

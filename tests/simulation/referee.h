@@ -35,6 +35,7 @@ class Referee {
   void OnMetrics(int64_t iteration);
   // `epoch` is the newest that had been announced when the commit was ordered.
   void OnCommit(int64_t epoch, const wire::Shard& shard, const learner::Snapshot& written);
+  void OnScore(const learner::Snapshot& saved, const Evaluation& evaluation);
 
   void OnOrigin(int64_t group, const learner::Snapshot& origin);
   void OnBatch(const learner::Snapshot& state, Range envs, const std::vector<Message>& fragments);
@@ -56,6 +57,8 @@ class Referee {
 
   void Broken(const char* promise);
   void CheckOrigins();
+  void CheckTrials();
+  double MeanScore(const learner::Snapshot& snapshot) const;
   void OnSeat(Epoch& epoch, const ProcessId& id);
 
   World& world_;
@@ -66,8 +69,9 @@ class Referee {
   std::map<std::pair<int64_t, Slot>, int64_t> newest_seated_;  // By controller and slot.
   std::set<std::string> ring_;
   std::map<Stamp, uint32_t> published_;
-  std::map<int64_t, Stamp> origins_;  // By group.
-  std::map<int64_t, Stamp> commits_;  // The last that was ordered in each epoch.
+  std::map<int64_t, Stamp> origins_;   // By group.
+  std::map<int64_t, Stamp> commits_;   // The last that was ordered in each epoch.
+  std::map<int64_t, uint32_t> saved_;  // The weights of each version that was not abandoned.
   int64_t version_ = 0;
   Micros trained_at_ = 0;
   bool records_lost_ = false;

@@ -15,6 +15,7 @@ class Rollout final : public Process {
       : Process(world, id), machine_(world.config, id, WithSpaces(Introduction())) {}
 
   void Deliver(const CommonEvent& event) override {
+    if (std::holds_alternative<Tick>(event)) Handle(rollout::Examining{trial_progress_});
     std::visit([this](const auto& happened) { Handle(happened); }, event);
   }
 
@@ -64,14 +65,44 @@ class Rollout final : public Process {
 
   void Perform(const rollout::Evaluate& evaluate) {
     Work(Moment::kEvaluate, kEvaluateSteps, *evaluate.weights, [evaluate]() -> rollout::Event {
-      wire::Scores scores;
-      ToWire(evaluate.episodes, scores.mutable_episodes());
-      for (int64_t episode = evaluate.episodes.begin; episode < evaluate.episodes.end; ++episode) {
-        scores.add_returns(Score(evaluate.weights->checksum(), episode));
-        scores.add_lengths(1);
-      }
-      return rollout::Evaluated{scores};
+      return rollout::Evaluated{ScoresOf(evaluate.weights->checksum(), evaluate.episodes)};
     });
+  }
+
+  void Perform(const rollout::AbortExamine& /*abort*/) { trial_cancelled_ = true; }
+
+  void Perform(const rollout::Examine& examine) {
+    world().referee.Require(!std::exchange(examining_, true), "a rollout has one trial at a time");
+    world().Reach(Moment::kExamine, *this);
+    trial_cancelled_ = false;
+    const auto& checkpoints = world().disk.checkpoints;
+    const auto saved = checkpoints.find(examine.checkpoint.version);
+    if (saved == checkpoints.end() || saved->second->stamp != examine.checkpoint) {
+      return StepTrial(1, absl::DataLossError("the checkpoint is gone"));
+    }
+    StepTrial(world().trial_steps,
+              ScoresOf(WeightsOf(*saved->second), {0, world().config.eval().episodes()}));
+  }
+
+  // On a thread of its own, which can be stuck while the other is not.
+  void StepTrial(int steps, const absl::StatusOr<wire::Scores>& scores) {
+    After(world().dice.Between(1, world().longest_step), [=, this] {
+      if (trial_stuck()) return StepTrial(steps, scores);
+      ++trial_progress_;
+      if (steps > 1 && !trial_cancelled_) return StepTrial(steps - 1, scores);
+      examining_ = false;
+      Handle(rollout::Examined{steps > 1 ? absl::CancelledError("abandoned") : scores});
+    });
+  }
+
+  static wire::Scores ScoresOf(uint32_t weights, Range episodes) {
+    wire::Scores scores;
+    ToWire(episodes, scores.mutable_episodes());
+    for (int64_t episode = episodes.begin; episode < episodes.end; ++episode) {
+      scores.add_returns(Score(weights, episode));
+      scores.add_lengths(1);
+    }
+    return scores;
   }
 
   template <typename Result>
@@ -101,6 +132,9 @@ class Rollout final : public Process {
   rollout::Machine machine_;
   bool working_ = false;
   bool cancelled_ = false;
+  bool examining_ = false;
+  bool trial_cancelled_ = false;
+  int64_t trial_progress_ = 0;
   Words states_;
   int64_t next_batch_ = -1;
 };

@@ -23,6 +23,7 @@ Config RandomConfig(uint64_t seed) {
   faults.set_startup_timeout_seconds(dice.OneOf({1.0, 5.0}));
   faults.set_stall_timeout_seconds(120);
   faults.set_controller_timeout_seconds(20);
+  config.mutable_eval()->set_every_iterations(dice.OneOf({0, 0, 3, 7}));
   return config;
 }
 
@@ -107,11 +108,12 @@ absl::Status World::TryWrite() {
 std::string World::Explain() const {
   std::string text = absl::StrFormat(
       "Broken promise: %s\nnum_envs %d, %d iterations, max_lag %d, reproducible %v, checkpoint "
-      "every %d, %d episodes, heartbeat time-out %g s, progress time-out %g s\n",
+      "every %d, %d episodes every %d, heartbeat time-out %g s, progress time-out %g s\n",
       referee.violation().empty() ? "none" : referee.violation(), config.env().num_envs(),
       config.train().total_iterations(), config.train().max_lag(), config.train().reproducible(),
       config.checkpoint().every_iterations(), config.eval().episodes(),
-      config.faults().heartbeat_timeout_seconds(), config.faults().progress_timeout_seconds());
+      config.eval().every_iterations(), config.faults().heartbeat_timeout_seconds(),
+      config.faults().progress_timeout_seconds());
   for (size_t line = traced - trace.size(); line < traced; ++line) {
     const auto& [time, what] = trace[line % trace.size()];
     absl::StrAppendFormat(&text, "%9.4f  %s\n", static_cast<double>(time) / kSecond, what);

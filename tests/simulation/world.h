@@ -33,6 +33,7 @@ enum class Moment : uint8_t {
   kSave,
   kCollect,
   kEvaluate,
+  kExamine,
   kPersist,
   kCommit,
   kFinish,
@@ -103,6 +104,7 @@ struct World {
 
   Micros longest_step = 10 * kMillisecond;
   int optimiser_steps = 2;
+  int trial_steps = 4;
   int ring_failure_percent = 0;
   // Each learner's, by replica, when it starts; empty for the CPU.
   std::array<std::string, kMostLearners> gpus;

@@ -61,6 +61,10 @@ std::string DescribeSummary(const RunSummary& summary, JobKind kind, const std::
                           summary.eval->mean_return, summary.eval->std_return,
                           WithCommas(summary.eval->episodes));
   }
+  if (summary.best) {
+    absl::StrAppendFormat(&text, "Best checkpoint: iteration %d, with a mean return of %.1f\n",
+                          summary.best->iteration, summary.best->mean_return);
+  }
   absl::StrAppend(&text, "Results: ", run, "\n");
   if (summary.status != "succeeded" && summary.checkpoint) {
     absl::StrAppend(&text, summary.error.empty() ? "To go on" : "If the cause lay outside the job",

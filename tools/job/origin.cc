@@ -9,8 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPolicyPrefix = "policy/";
-
 absl::StatusOr<Checkpoint> ReadNewest(const Store& store, const std::string& asked,
                                       const Reading& reading) {
   TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest, ReadNewestCheckpoint(store, reading));

@@ -10,18 +10,29 @@
 #include "runtime/metrics/metrics_log.h"
 #include "runtime/store/file_lock.h"
 #include "runtime/store/run_files.h"
+#include "runtime/store/scores.h"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
+// What is not there is no loss to the job.
+absl::Status CopyIfThere(const fs::path& folder, std::string_view name, Store& store,
+                         std::string_view to) {
+  const absl::StatusOr<std::string> text = OpenFolderStore(folder)->Read(name);
+  return text.ok() ? store.Append(to, *text) : absl::OkStatus();
+}
+
 absl::Status CopyOrigin(const Origin& origin, Store& store) {
   TROUPE_RETURN_IF_ERROR(CopyCheckpoint(*OpenFolderStore(origin.folder), origin.manifest, store));
+  TROUPE_RETURN_IF_ERROR(
+      CopyIfThere(origin.folder, kScoreName, store,
+                  absl::StrCat(CheckpointFolder(origin.iteration()), "/", kScoreName)));
   if (!origin.run) return absl::OkStatus();
-  const absl::StatusOr<std::string> metrics =
-      OpenFolderStore(*origin.run)->Read(run_files::kMetrics);
-  return metrics.ok() ? store.Append(run_files::kMetrics, *metrics) : absl::OkStatus();
+  for (const std::string_view name : {run_files::kMetrics, run_files::kEvaluations})
+    TROUPE_RETURN_IF_ERROR(CopyIfThere(*origin.run, name, store, name));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -103,6 +114,7 @@ absl::Status PrepareRun(const Job& job, const fs::path& run) {
     if (job.origin->run != run) TROUPE_RETURN_IF_ERROR(CopyOrigin(*job.origin, *store));
     TROUPE_RETURN_IF_ERROR(
         MetricsLog(*store, BatchSize(job.config)).Rewind(job.origin->iteration()).status());
+    TROUPE_RETURN_IF_ERROR(RewindScores(*store, job.origin->iteration()));
   }
   std::error_code error;
   fs::create_directory(run / run_files::kLogs, error);
