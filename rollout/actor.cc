@@ -1,6 +1,7 @@
 #include "rollout/actor.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/base/stopwatch.h"
 #include "runtime/config/budget.h"
@@ -128,10 +129,13 @@ absl::Status Actor::ScoreEpisodes(Device device, Range episodes, wire::Scores& s
   const int first = scores.returns_size();
   scores.mutable_returns()->Resize(first + episodes.size(), 0);
   scores.mutable_lengths()->Resize(first + episodes.size(), 0);
-  scores.mutable_metrics()->Resize((first + episodes.size()) * out.metric_count, 0);
-  for (int64_t step = 0, unfinished = episodes.size(); unfinished > 0; ++step) {
+  scores.mutable_metrics()->Resize((first + episodes.size()) * out.metric_count, NAN);
+  const int64_t limit = config_.eval().max_episode_steps();
+  std::vector<double> so_far(episodes.size());
+  for (int64_t step = 0, unfinished = episodes.size(); unfinished > 0 && step < limit; ++step) {
     TROUPE_RETURN_IF_ERROR(Fill(device, scene, out, 0));
     TROUPE_RETURN_IF_ERROR(Annotate(CheckFinite(out, step), kind_.id + " in evaluation"));
+    std::ranges::transform(so_far, out.rewards, so_far.begin(), std::plus());
     for (size_t i = 0; i < out.episode_samples.size(); ++i) {
       const int episode = first + static_cast<int>(out.episode_samples[i]);
       if (scores.lengths(episode) > 0) continue;
@@ -141,6 +145,11 @@ absl::Status Actor::ScoreEpisodes(Device device, Range episodes, wire::Scores& s
                   scores.mutable_metrics()->begin() + episode * out.metric_count);
       --unfinished;
     }
+  }
+  for (int i = 0; i < episodes.size(); ++i) {
+    if (scores.lengths(first + i) > 0) continue;
+    scores.set_returns(first + i, so_far[i]);
+    scores.set_lengths(first + i, limit);
   }
   return absl::OkStatus();
 }
