@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "learner/initial_weights.h"
 #include "learner/snapshot_broadcast.h"
 #include "runtime/base/finite.h"
 #include "runtime/config/budget.h"
@@ -111,7 +112,11 @@ absl::StatusOr<Tensors> Trainer::Origin(const Restore& restore) {
     TROUPE_RETURN_IF_ERROR(trainee_->Initialize());
     Snapshot first;
     TROUPE_RETURN_IF_ERROR(Capture(first));
-    return Flatten(first);
+    Tensors tensors = Flatten(first);
+    if (!config_.train().init_from().empty()) {
+      TROUPE_RETURN_IF_ERROR(TakeInitialWeights(store_, tensors));
+    }
+    return tensors;
   }
   TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest,
                           ReadNewestCheckpoint(store_, {.pulse = pulse_}));

@@ -4,8 +4,8 @@ file(READ ${default_config_path} default_config)
 configure_file(job/default_config.h.in ${PROJECT_BINARY_DIR}/generated/tools/job/default_config.h @ONLY)
 
 troupe_library(job
-               SOURCES job/checks.cc job/console.cc job/display.cc job/interrupts.cc job/job.cc
-                       job/launcher.cc job/local.cc job/origin.cc job/paths.cc job/placement.cc
+               SOURCES job/checks.cc job/console.cc job/display.cc job/initial.cc job/interrupts.cc
+                       job/job.cc job/launcher.cc job/local.cc job/origin.cc job/paths.cc job/placement.cc
                        job/plan.cc job/prepare.cc job/run_folder.cc job/stand_ins.cc
                        job/supervisor.cc
                DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_language_files

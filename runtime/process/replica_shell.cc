@@ -33,7 +33,8 @@ TransportOptions DataTransport(const ReplicaContext& context) {
   return options;
 }
 
-// Null for the CPU. Whoever starts a replica shows it no GPU but its own.
+}  // namespace
+
 absl::StatusOr<std::unique_ptr<Stream>> OpenDevice(const Config& config, wire::Role role) {
   const RoleConfig& settings = role == wire::POLICY ? config.policy() : config.rollout();
   const std::string_view device = settings.has_device() ? settings.device() : config.device();
@@ -48,8 +49,6 @@ absl::StatusOr<std::unique_ptr<Stream>> OpenDevice(const Config& config, wire::R
   LOG(INFO) << "Computing on " << (*gpu)->name() << ", " << (*gpu)->uuid();
   return gpu;
 }
-
-}  // namespace
 
 absl::StatusOr<ReplicaContext> ReplicaContext::Open(const std::string& run, const Slot& slot) {
   ReplicaContext context;

@@ -17,6 +17,9 @@
 
 namespace troupe {
 
+// Null for the CPU. Whoever starts a replica shows it no GPU but its own.
+absl::StatusOr<std::unique_ptr<Stream>> OpenDevice(const Config& config, wire::Role role);
+
 // What a replica knows of its job before it has spoken to anyone.
 struct ReplicaContext {
   // Waits for the run folder, so that processes can start in any order.

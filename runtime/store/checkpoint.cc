@@ -145,7 +145,8 @@ absl::StatusOr<Tensors> ReadShard(ShardReader reader, const Reading& reading) {
     return InPieces(room, reading.pulse, [&](std::span<char> piece) { return reader.Next(piece); });
   };
   auto tensors = ReadSafetensors(reader.left(), next, [&](std::string_view name) {
-    return reading.prefix && name.starts_with(*reading.prefix);
+    return reading.prefix && name.starts_with(*reading.prefix) &&
+           (reading.wanted == nullptr || reading.wanted(name));
   });
   if (absl::IsDataLoss(tensors.status())) return reader.Blame(tensors.status().message());
   if (tensors.ok()) TROUPE_RETURN_IF_ERROR(reader.Close());

@@ -20,6 +20,8 @@ inline constexpr int kCheckpointFormatVersion = 1;
 inline constexpr std::string_view kManifestName = "manifest.json";
 // Starts the names of the tensors that acting needs.
 inline constexpr std::string_view kPolicyPrefix = "policy/";
+// And of the rest of the algorithm's state.
+inline constexpr std::string_view kLearnerPrefix = "learner/";
 
 struct Manifest {
   wire::Shard shard;
@@ -61,6 +63,7 @@ absl::StatusOr<Manifest> ReadManifest(const Store& store, std::string_view folde
 struct Reading {
   std::optional<std::string_view> prefix = "";  // Of the names that are kept. Nothing keeps none.
   Pulse* pulse = nullptr;
+  bool (*wanted)(std::string_view name) = nullptr;  // Narrows them further.
 };
 
 struct Checkpoint {

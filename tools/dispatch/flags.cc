@@ -47,6 +47,9 @@ class Parser {
     app_.add_option("--resume", flags_.job.resume,
                     "Goes on from a run's newest checkpoint, or a named one")
         ->type_name("RUN_OR_CHECKPOINT");
+    app_.add_option("--init-from", flags_.job.init_from,
+                    "Starts a new job from that one's weights and normalisers")
+        ->type_name("RUN_OR_CHECKPOINT");
     AddRepeatable(app_, "--seeds", seeds_, "Starts one run for each seed")->type_name("N...");
     app_.add_option("--job-name", flags_.job_name,
                     "Starts the run's name (default: the config's name)")
@@ -134,6 +137,12 @@ class Parser {
 
   absl::Status Check() {
     TROUPE_RETURN_IF_ERROR(ReadSeeds());
+    if (flags_.job.init_from && (flags_.job.resume || flags_.job.init_from->empty())) {
+      return absl::InvalidArgumentError(
+          flags_.job.resume
+              ? "--init-from starts a new job, and --resume goes on with one; drop either"
+              : "--init-from is empty; name a run's folder or one of its checkpoints");
+    }
     if (flags_.copy_code && !flags_.repo_root) {
       return absl::InvalidArgumentError("--copycode copies --repo-root-path; give that too");
     }

@@ -203,6 +203,8 @@ void Announce(const Job& job, std::string_view devices, const fs::path& run) {
             << ", with " << config.policy().parallelism().n_init_replicas() << " policy and "
             << config.rollout().parallelism().n_init_replicas() << " rollout replicas " << devices
             << "\nRun: " << run.string() << "\n";
+  if (job.initial)
+    std::cerr << "Starting from the weights of " << config.train().init_from() << "\n";
   if (!job.origin) return;
   std::cerr << "Resuming from iteration " << job.origin->iteration() << "\n";
   if (job.origin->iteration() < FinalVersion(config)) return;

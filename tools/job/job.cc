@@ -4,9 +4,11 @@
 #include "runtime/config/config.h"
 #include "runtime/config/cosmos.h"
 #include "runtime/config/text.h"
+#include "runtime/config/to_toml.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/checks.h"
 #include "tools/job/default_config.h"
+#include "tools/job/initial.h"
 #include "tools/job/paths.h"
 #include "tools/job/prepare.h"
 
@@ -23,6 +25,10 @@ absl::StatusOr<std::vector<Override>> OverridesOf(const JobFlags& flags) {
     if (!count) continue;
     overrides.push_back({absl::StrCat(role, ".parallelism.n_init_replicas"), *count,
                          absl::StrCat("--n-", role, "-replicas ", Printable(*count))});
+  }
+  if (flags.init_from) {
+    overrides.push_back({"train.init_from", config_internal::StringText(*flags.init_from),
+                         "--init-from " + Printable(*flags.init_from, 1024)});
   }
   return overrides;
 }
@@ -112,8 +118,13 @@ absl::StatusOr<Job> DraftJob(const JobFlags& flags) {
   job.launcher = flags.launcher;
   TROUPE_RETURN_IF_ERROR(flags.resume ? LoadResumed(flags, overrides, job)
                                       : LoadNew(flags, overrides, job));
+  if (!job.source.config.train().init_from().empty() && !job.origin && !flags.has_initial_weights) {
+    TROUPE_RETURN_IF_ERROR(ReadInitialWeights(job));
+  }
   job.config = job.source.config;
   if (job.objection.ok()) TROUPE_RETURN_IF_ERROR(CheckJob(job));
+  // A Python environment is known only once the job is prepared.
+  if (IsPrepared(job.config)) TROUPE_RETURN_IF_ERROR(FitInitialWeights(job));
   return job;
 }
 

@@ -22,6 +22,8 @@ struct JobFlags {
   std::optional<std::string> policy_replicas;
   std::optional<std::string> rollout_replicas;
   std::optional<std::string> resume;
+  std::optional<std::string> init_from;
+  bool has_initial_weights = false;  // The run's folder has its copy already.
   std::optional<Launcher> launcher;  // A resumed run keeps its own, unless this is set.
   std::optional<std::filesystem::path> repo_root;
 
@@ -30,10 +32,17 @@ struct JobFlags {
   }
 };
 
+// What a job takes from the checkpoint that train.init_from names, and the config that trained it.
+struct InitialWeights {
+  Config config;
+  Tensors tensors;
+};
+
 struct Job {
   Config config;
   LoadedConfig source;  // As it was read, for errors that name a key's line.
   std::optional<Origin> origin;
+  std::optional<InitialWeights> initial;
   std::optional<Launcher> launcher;
   bool colocated = false;            // Its file asks for rollouts on the learners' GPUs.
   int64_t replica_bytes = 0;         // Enough memory for any one replica; 0 if that is not known.

@@ -11,6 +11,7 @@
 #include "runtime/python/text_guest.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/checks.h"
+#include "tools/job/initial.h"
 
 namespace troupe {
 namespace {
@@ -100,7 +101,10 @@ absl::Status Prepare(Job& job, bool resumed) {
 
 }  // namespace
 
-absl::Status Prepare(Job& job) { return Prepare(job, job.origin.has_value()); }
+absl::Status Prepare(Job& job) {
+  TROUPE_RETURN_IF_ERROR(Prepare(job, job.origin.has_value()));
+  return FitInitialWeights(job);
+}
 
 absl::Status PrepareInRun(const std::filesystem::path& run) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);

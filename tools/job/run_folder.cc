@@ -11,6 +11,7 @@
 #include "runtime/store/file_lock.h"
 #include "runtime/store/run_files.h"
 #include "runtime/store/scores.h"
+#include "tools/job/initial.h"
 
 namespace troupe {
 namespace {
@@ -107,6 +108,7 @@ absl::Status LinkLatest(const fs::path& run) {
 
 absl::Status PrepareRun(const Job& job, const fs::path& run) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
+  TROUPE_RETURN_IF_ERROR(WriteInitialWeights(job, *store));
   TROUPE_RETURN_IF_ERROR(
       store->Write(run_files::kConfig, ToToml(job.config), Store::Durability::kSurvivesPowerLoss));
   if (job.launcher) TROUPE_RETURN_IF_ERROR(WriteLauncher(*store, *job.launcher));
@@ -129,6 +131,7 @@ absl::StatusOr<Job> ReopenRun(const fs::path& run, JobFlags flags, absl::Status 
   if (!saved.empty()) {
     flags.resume = run;
   } else if (IsRun(run) && !flags.config_path) {
+    flags.has_initial_weights = !flags.configures() && store->Exists(run_files::kInitialWeights);
     flags.config_path = store->Describe(run_files::kConfig);
   }
   TROUPE_ASSIGN_OR_RETURN(flags.launcher, ReadLauncher(*store));

@@ -1,0 +1,169 @@
+#include "tools/job/initial.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "models/policy.h"
+#include "rollout/envs/environments.h"
+#include "runtime/config/algorithms.h"
+#include "runtime/config/text.h"
+#include "runtime/data/fragment.h"
+#include "runtime/data/safetensors.h"
+#include "runtime/store/run_files.h"
+
+namespace troupe {
+namespace {
+
+constexpr std::string_view kKey = "train.init_from";
+
+// Networks and normalisers; not optimisers, replay, environments or counters.
+bool IsTaken(std::string_view name) {
+  return name.starts_with(kPolicyPrefix) ||
+         (name.starts_with(kLearnerPrefix) &&
+          (name.ends_with(".kernel") || name.ends_with(".bias") ||
+           absl::StrContains(name, "_normalizer.")));
+}
+
+bool IsCritics(const wire::Tensor& tensor) {
+  return absl::StrContains(tensor.name(), "critic") ||
+         absl::StrContains(tensor.name(), "return_normalizer");
+}
+
+// The algorithms within one of these give their actors' outputs the same meaning.
+std::string_view FamilyOf(const Config& config) {
+  const std::string_view name = config.algorithm().name();
+  if (!IsOffPolicy(config)) return R"("ppo" or "a2c")";
+  if (name == "sac") return R"("sac")";
+  return name == "dqn" ? R"("dqn")" : R"("td3" or "ddpg")";
+}
+
+// Dimension `axis` of the first kernel whose name `is_wanted`; 0 if there is none.
+template <typename IsWanted>
+int64_t KernelSize(const Tensors& tensors, int axis, IsWanted is_wanted) {
+  const auto found = std::ranges::find_if(tensors, is_wanted);
+  return found == tensors.end() || found->shape_size() != 2 ? 0 : found->shape(axis);
+}
+
+std::string Differs(std::string_view key, std::string_view theirs, std::string_view ours) {
+  return absl::StrCat("it was trained with ", key, " = ", theirs, ", and this job has ", ours,
+                      "; make them the same");
+}
+
+// Empty if the actor fits.
+std::string FindMisfit(const InitialWeights& initial, const Config& config,
+                       const wire::Spaces& spaces) {
+  const ModelConfig& theirs = initial.config.model();
+  const ModelConfig& ours = config.model();
+  if (FamilyOf(initial.config) != FamilyOf(config)) {
+    return absl::StrCat("it was trained with ", initial.config.algorithm().name(),
+                        ", whose actor is of no use to ", config.algorithm().name(),
+                        "; set algorithm.name to ", FamilyOf(initial.config));
+  }
+  const MlpSpec spec = ActorSpec(config, spaces);
+  const auto size = [&](int64_t layer, int axis) {
+    const std::string name = absl::StrCat(kPolicyPrefix, "actor.", layer, ".kernel");
+    return KernelSize(initial.tensors, axis, [&](const auto& t) { return t.name() == name; });
+  };
+  const std::string_view their_env = initial.config.env().id();
+  if (size(0, 0) != spec.inputs()) {
+    return absl::StrCat("its policy, for ", their_env, ", observes ", size(0, 0),
+                        " numbers, and this job's observes ", spec.inputs(),
+                        "; start from a run with the same observations");
+  }
+  const bool was_gaussian = std::ranges::any_of(initial.tensors, [](const wire::Tensor& tensor) {
+    return tensor.name() == absl::StrCat(kPolicyPrefix, "log_std");
+  });
+  const bool is_gaussian = !IsOffPolicy(config) && !spaces.action_low().empty();
+  const int64_t outputs = size(theirs.hidden_sizes_size(), 1);
+  if (was_gaussian != is_gaussian || outputs != spec.outputs()) {
+    const auto kind = [&](bool gaussian) {
+      return IsOffPolicy(config) ? "" : gaussian ? " for a vector" : " for choices";
+    };
+    return absl::StrCat("its policy, for ", their_env, ", has ", outputs, " outputs",
+                        kind(was_gaussian), ", and this job's has ", spec.outputs(),
+                        kind(is_gaussian), "; start from a run with the same actions");
+  }
+  if (!std::ranges::equal(theirs.hidden_sizes(), ours.hidden_sizes())) {
+    const auto list = [](const ModelConfig& model) {
+      return absl::StrCat("[", absl::StrJoin(model.hidden_sizes(), ", "), "]");
+    };
+    return Differs("model.hidden_sizes", list(theirs), list(ours));
+  }
+  if (theirs.activation() != ours.activation()) {
+    return Differs("model.activation", theirs.activation(), ours.activation());
+  }
+  if (theirs.normalize_observations() != ours.normalize_observations()) {
+    const auto text = [](const ModelConfig& m) {
+      return m.normalize_observations() ? "true" : "false";
+    };
+    return Differs("model.normalize_observations", text(theirs), text(ours));
+  }
+  return "";
+}
+
+// Empty if the critics fit.
+std::string_view FindCriticsMisfit(const InitialWeights& initial, const Config& config,
+                                   const wire::Spaces& spaces) {
+  const int64_t inputs = KernelSize(initial.tensors, 0, [](const wire::Tensor& tensor) {
+    return IsCritics(tensor) && tensor.name().ends_with(".0.kernel");
+  });
+  if (inputs == 0) return "";
+  const AlgorithmConfig& theirs = initial.config.algorithm();
+  if (IsOffPolicy(config) && theirs.name() != config.algorithm().name()) return "algorithm.name";
+  if (theirs.normalize_rewards() != config.algorithm().normalize_rewards()) {
+    return "algorithm.normalize_rewards";
+  }
+  const int64_t actions = IsOffPolicy(config) ? ActionSize(spaces) : 0;
+  return inputs == CriticInputs(spaces) + actions ? "" : "the size of the critic's observation";
+}
+
+}  // namespace
+
+absl::Status ReadInitialWeights(Job& job) {
+  const std::string named(job.source.config.train().init_from());
+  const auto origin = job.source.origins.find(kKey);
+  const bool by_flag =
+      origin != job.source.origins.end() && origin->second.starts_with("--init-from");
+  TROUPE_ASSIGN_OR_RETURN(const Origin found,
+                          FindOrigin(by_flag ? "--init-from" : std::string(kKey) + " =", named));
+  TROUPE_ASSIGN_OR_RETURN(const LoadedConfig theirs,
+                          LoadConfig("the checkpoint's config", found.manifest.config));
+  if (TrainsLanguageModel(theirs.config)) {
+    return job.source.Error(kKey, "it holds a language model; name a run with environments");
+  }
+  if (!config_internal::IsUtf8(found.folder.string())) {
+    return job.source.Error(kKey, "its path is not UTF-8; rename the folder");
+  }
+  TROUPE_ASSIGN_OR_RETURN(Checkpoint checkpoint,
+                          ReadCheckpoint(*OpenFolderStore(found.folder), "", {.wanted = IsTaken}));
+  job.initial = {theirs.config, std::move(checkpoint.tensors)};
+  job.source.config.mutable_train()->set_init_from(found.folder.string());
+  return absl::OkStatus();
+}
+
+absl::Status FitInitialWeights(Job& job) {
+  if (!job.initial) return absl::OkStatus();
+  LoadedConfig loaded = job.source;
+  loaded.config = job.config;
+  TROUPE_ASSIGN_OR_RETURN(const EnvironmentKind kind, EnvironmentOf(loaded, job.launcher));
+  if (const std::string cause = FindMisfit(*job.initial, job.config, kind.spaces); !cause.empty()) {
+    return job.source.Error(kKey, cause);
+  }
+  const std::string_view differs = FindCriticsMisfit(*job.initial, job.config, kind.spaces);
+  if (differs.empty()) return absl::OkStatus();
+  std::cerr << "note: only the actor is taken from " << job.config.train().init_from() << ", since "
+            << differs << " differs\n";
+  Tensors& tensors = job.initial->tensors;
+  tensors.erase(std::remove_if(tensors.begin(), tensors.end(), IsCritics), tensors.end());
+  return absl::OkStatus();
+}
+
+absl::Status WriteInitialWeights(const Job& job, Store& store) {
+  if (!job.initial) return absl::OkStatus();
+  return store.Write(run_files::kInitialWeights, EncodeSafetensors(job.initial->tensors),
+                     Store::Durability::kSurvivesPowerLoss);
+}
+
+}  // namespace troupe
