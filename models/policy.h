@@ -73,6 +73,7 @@ class Policy {
   void StartDownload() { parameters_.StartDownload(); }
 
   PolicyHead head() const { return head_; }
+  const RandomActions& random_actions() const { return random_actions_; }
   const MlpSpec& spec() const { return spec_; }
   Network& actor() { return *actor_; }
   Normalizer* normalizer() { return normalizer_ ? &*normalizer_ : nullptr; }

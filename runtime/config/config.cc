@@ -17,8 +17,8 @@
 #include "runtime/config/assign.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/conflicts.h"
+#include "runtime/config/defaults.h"
 #include "runtime/config/input_limits.h"
-#include "runtime/config/language_defaults.h"
 #include "runtime/config/override.h"
 #include "runtime/config/schema.h"
 #include "runtime/config/task_table.h"
@@ -84,11 +84,10 @@ class Loader {
 
   absl::StatusOr<LoadedConfig> Finish() && {
     Config& config = loaded_.config;
-    if (TrainsLanguageModel(config)) {
-      ApplyLanguageDefaults([&](const Key& key) { return places_.contains(key.path); }, config);
-    }
+    ApplyDefaults([&](const Key& key) { return places_.contains(key.path); }, config);
     if (!IsDoubtful(kModelName)) {
       CheckKind();
+      CheckAlgorithm();
       for (const Conflict& conflict : FindConflicts(config)) Blame(conflict);
     }
     if (!errors_.empty()) return Report();
@@ -162,13 +161,28 @@ class Loader {
     const bool language = TrainsLanguageModel(loaded_.config);
     for (const auto& [path, place] : places_) {
       const Key* key = FindKey(path);  // Null under [task].
-      if (key == nullptr ? !language : key->AppliesTo(loaded_.config)) continue;
+      if (key == nullptr ? !language : key->FitsKind(loaded_.config)) continue;
       Fail(place, Printable(path, 200),
            path == kModelName ? "it is empty; give a model's name on the hub, or its folder"
            : language         ? "this key is for environments, and model.name_or_path makes this a "
                                 "language-model job; remove one of the two"
                               : "this key is for language models; remove it, or name a model with "
                                 "model.name_or_path");
+    }
+  }
+
+  // Refuses the keys of other algorithms, unless it is the name that is wrong.
+  void CheckAlgorithm() {
+    const Config& config = loaded_.config;
+    if (IsDoubtful("algorithm.name") || config.algorithm().name() == "grpo") return;
+    for (const auto& [path, place] : places_) {
+      const Key* key = FindKey(path);
+      if (key == nullptr || !key->FitsKind(config) || key->AppliesTo(config)) continue;
+      doubtful_.insert(key);
+      Fail(
+          place, path,
+          absl::StrCat("\"", config.algorithm().name(), "\" does not read this key, which is for ",
+                       absl::StrJoin(key->readers, ", "), "; remove it, or change algorithm.name"));
     }
   }
 

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
+#include "runtime/config/algorithms.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/input_limits.h"
 #include "runtime/config/schema.h"
@@ -37,7 +38,13 @@ void CheckBatch(const Config& config, Conflicts& conflicts) {
         {{envs, steps},
          absl::StrCat(batch, " is over the limit of ", kMaxBatchSamples, "; lower either key")});
   }
-  if (config.algorithm().minibatch_size() > BatchSize(config)) {
+  if (!language && IsOffPolicy(config)) {
+    if (config.replay().max_steps() >= BatchSize(config)) return;
+    conflicts.push_back(
+        {{"replay.max_steps", envs, steps},
+         absl::StrCat(batch, " does not fit in ", Setting(config, "replay.max_steps"),
+                      "; enlarge the replay, or shrink the batch")});
+  } else if (config.algorithm().minibatch_size() > BatchSize(config)) {
     conflicts.push_back(
         {{minibatch, envs, steps},
          absl::StrCat(batch, " is smaller than ", Setting(config, minibatch),
@@ -60,6 +67,28 @@ void CheckNetwork(const Config& config, Conflicts& conflicts) {
                     kMaxHiddenParameters, "; use fewer or narrower layers")});
 }
 
+void CheckEnvironmentAlgorithm(const Config& config, Conflicts& conflicts) {
+  const AlgorithmConfig& algorithm = config.algorithm();
+  if (config.optimizer().schedule() == "adaptive" && algorithm.name() != "ppo") {
+    conflicts.push_back(
+        {{"optimizer.schedule", "algorithm.name"},
+         R"("adaptive" follows PPO's KL, and is for PPO alone; use "constant" or "linear")"});
+  }
+  if (!IsOffPolicy(config)) return;
+  if (algorithm.minibatch_size() < 1 || algorithm.minibatch_size() > kMaxReplayMinibatch) {
+    conflicts.push_back(
+        {{"algorithm.minibatch_size", "algorithm.name"},
+         absl::StrCat(Setting(config, "algorithm.name"),
+                      " draws its minibatches from the replay; give them a size from 1 to ",
+                      kMaxReplayMinibatch)});
+  }
+  if (algorithm.has_target_entropy() && !algorithm.learn_temperature()) {
+    conflicts.push_back({{"algorithm.target_entropy", "algorithm.learn_temperature"},
+                         "only a temperature that is learned aims at algorithm.target_entropy; "
+                         "remove that, or set algorithm.learn_temperature = true"});
+  }
+}
+
 void CheckEnvironmentJob(const Config& config, Conflicts& conflicts) {
   const auto refuse = [&](const std::string& key, std::string_view instead) {
     conflicts.push_back({{key},
@@ -68,11 +97,19 @@ void CheckEnvironmentJob(const Config& config, Conflicts& conflicts) {
   };
   if (config.algorithm().name() == "grpo") refuse("algorithm.name", "ppo");
   if (config.optimizer().schedule() == "cosine") refuse("optimizer.schedule", "linear");
+  CheckEnvironmentAlgorithm(config, conflicts);
   CheckNetwork(config, conflicts);
 }
 
 void CheckLanguageAlgorithm(const Config& config, Conflicts& conflicts) {
   const AlgorithmConfig& algorithm = config.algorithm();
+  if (algorithm.name() != "grpo" && algorithm.name() != "ppo") {
+    conflicts.push_back(
+        {{"algorithm.name", "model.name_or_path"},
+         absl::StrCat(Setting(config, "algorithm.name"),
+                      R"( is for environments; a language model takes "grpo" or "ppo")")});
+    return;
+  }
   if (algorithm.name() == "grpo" && algorithm.group_size() == 1) {
     conflicts.push_back({{"algorithm.group_size", "algorithm.name"},
                          "GRPO compares a prompt's completions, and would learn nothing from one; "

@@ -14,6 +14,7 @@ inline constexpr int kMaxDepth = 16;
 inline constexpr size_t kMaxNameLength = 1024;
 inline constexpr size_t kMaxErrors = 20;
 inline constexpr int64_t kMaxBatchSamples = (int64_t{1} << 31) - 1;
+inline constexpr int64_t kMaxReplayMinibatch = 1 << 20;
 inline constexpr int64_t kMaxHiddenParameters = int64_t{1} << 28;
 
 }  // namespace troupe::config_internal

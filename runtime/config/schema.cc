@@ -1,5 +1,6 @@
 #include "runtime/config/schema.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <deque>
@@ -7,6 +8,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "runtime/config/algorithm_keys.h"
 #include "runtime/config/budget.h"
 
 namespace troupe::config_internal {
@@ -55,6 +57,8 @@ class Schema {
       child.rule = &field.options().GetExtension(troupe::key);
       child.may_change = table.may_change || child.rule->may_change();
       child.only = child.rule->has_only() ? child.rule->only() : table.only;
+      const auto own = std::ranges::find(kAlgorithmKeys, child.path, &AlgorithmKey::path);
+      child.readers = own == kAlgorithmKeys.end() ? table.readers : own->readers.names();
       child.is_table = field.message_type() != nullptr && !field.is_repeated();
       CHECK(child.is_table || !ScalarName(field).empty())
           << child.path << " must be a table, or hold bool, int64, double or string";
@@ -99,8 +103,13 @@ const Key* Key::Child(std::string_view child_name) const {
   return nullptr;
 }
 
-bool Key::AppliesTo(const Config& config) const {
+bool Key::FitsKind(const Config& config) const {
   return !only || *only == (TrainsLanguageModel(config) ? LANGUAGE : ENVIRONMENT);
+}
+
+bool Key::AppliesTo(const Config& config) const {
+  return FitsKind(config) && (TrainsLanguageModel(config) || readers.empty() ||
+                              std::ranges::count(readers, config.algorithm().name()) > 0);
 }
 
 const std::vector<const Key*>& AllKeys() {

@@ -24,11 +24,14 @@ struct Key {
   const KeyRule* rule = &KeyRule::default_instance();
   bool may_change = false;      // By its own rule or by that of a table around it.
   std::optional<JobKind> only;  // Likewise.
+  // The algorithms for environments that read it, or none for all of them.
+  std::vector<std::string_view> readers;
   bool is_table = true;
   std::vector<const Key*> children;
 
   const Key* Child(std::string_view child_name) const;
-  // Whether a job of this config's kind has the key.
+  // Whether a job of this config's kind has the key, and whether one with its algorithm does too.
+  bool FitsKind(const Config& config) const;
   bool AppliesTo(const Config& config) const;
   // An exception to `may_change`: a language model's checkpoint holds weights in its precision.
   bool FixedForLanguage() const { return path == "model.precision"; }

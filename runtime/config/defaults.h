@@ -27,8 +27,8 @@ inline constexpr auto kVariantDefaults = std::to_array<VariantDefault>({
     {"gspo", "loss_aggregation", "seq-mean-token-mean"},
 });
 
-// Gives each key that the user did not set its default in a language-model job, and then that of
-// the algorithm's variant.
-void ApplyLanguageDefaults(absl::FunctionRef<bool(const Key&)> is_set, Config& config);
+// Gives each key that the user did not set the default of the job's algorithm, or in a
+// language-model job that kind's and then that of the algorithm's variant.
+void ApplyDefaults(absl::FunctionRef<bool(const Key&)> is_set, Config& config);
 
 }  // namespace troupe::config_internal
