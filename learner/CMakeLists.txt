@@ -2,7 +2,12 @@ troupe_library(learner_machine SOURCES inbox.cc learner_machine.cc snapshot.cc
                DEPS troupe_data absl::time)
 
 troupe_library(algorithms NUMERIC
-               SOURCES algorithms/ppo.cc minibatches.cc optimizer.cc reward_scaler.cc
+               SOURCES algorithms/a2c.cc algorithms/algorithm.cc algorithms/ddpg.cc algorithms/dqn.cc
+                       algorithms/ppo.cc algorithms/sac.cc algorithms/td3.cc
+                       off_policy/critics.cc off_policy/descent.cc off_policy/off_policy.cc
+                       off_policy/replay_buffer.cc off_policy/sampler.cc
+                       on_policy/minibatches.cc on_policy/on_policy.cc on_policy/reward_scaler.cc
+                       optimizer.cc
                DEPS troupe_models)
 
 troupe_library(grpo SOURCES algorithms/grpo.cc group_batches.cc DEPS troupe_collective troupe_data)

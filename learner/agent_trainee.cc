@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "learner/algorithms/algorithm.h"
+#include "learner/off_policy/replay_buffer.h"
 #include "learner/trainee.h"
 #include "runtime/metrics/record.h"
 
@@ -33,6 +34,14 @@ class AgentTrainee final : public Trainee {
     weights = algorithm_->policy().Export();
     algorithm_->State().AppendTo(learning);
     return absl::OkStatus();
+  }
+
+  absl::Status LoadReplay(const Tensors& replay) override {
+    return algorithm_->replay() == nullptr ? absl::OkStatus() : algorithm_->replay()->Load(replay);
+  }
+
+  Tensors ShareReplay() override {
+    return algorithm_->replay() == nullptr ? Tensors() : algorithm_->replay()->Share();
   }
 
   void Begin(Range sources) override {
@@ -84,7 +93,7 @@ class AgentTrainee final : public Trainee {
 
 absl::StatusOr<std::unique_ptr<Trainee>> MakeAgentTrainee(const Config& config,
                                                           const wire::Spaces& spaces, Stream* gpu) {
-  TROUPE_ASSIGN_OR_RETURN(std::unique_ptr<Algorithm> algorithm, MakePpo(config, spaces, gpu));
+  TROUPE_ASSIGN_OR_RETURN(std::unique_ptr<Algorithm> algorithm, MakeAlgorithm(config, spaces, gpu));
   return std::make_unique<AgentTrainee>(config, spaces, std::move(algorithm));
 }
 

@@ -30,7 +30,7 @@ struct PlanAdamStep {
   static constexpr double kMinAdaptiveRate = 1e-5;
   static constexpr double kMaxAdaptiveRate = 1e-2;
 
-  double beta1;
+  double beta1;  // These two are for the bias corrections, which 0 turns off.
   double beta2;
   double max_norm;
   double target_kl;  // 0 unless the rate adapts to it.

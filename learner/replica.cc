@@ -85,8 +85,9 @@ class Replica {
     storage_.Post([this, save] {
       Saved saved{DescribeShard(*save.snapshot)};
       saved.shard.set_serial(save.serial);
+      const Tensors tensors = Flatten(*save.snapshot, context_.config.checkpoint().replay());
       const absl::Status status =
-          WriteShard(*context_.store, Flatten(*save.snapshot), saved.shard, &shell_.pulse());
+          WriteShard(*context_.store, tensors, saved.shard, &shell_.pulse());
       saved.shard.set_error(status.message());
       shell_.loop().Post([this, saved] { Handle(saved); });
     });

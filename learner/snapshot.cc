@@ -6,6 +6,7 @@ namespace troupe::learner {
 namespace {
 
 constexpr std::string_view kLearningPrefix = "learner/";
+constexpr std::string_view kReplayPrefix = "replay/";
 constexpr std::string_view kEnvState = "env/state";
 
 std::string PolicyPrefix(int64_t age) {
@@ -41,13 +42,14 @@ Tensors TakeUnder(std::string_view prefix, Tensors& from) {
 
 }  // namespace
 
-Tensors Flatten(const Snapshot& snapshot) {
+Tensors Flatten(const Snapshot& snapshot, bool with_replay) {
   Tensors tensors;
   for (const auto& weights : snapshot.weights) {
     CopyUnder(PolicyPrefix(snapshot.stamp.version - weights->stamp().version()), weights->tensors(),
               tensors);
   }
   CopyUnder(kLearningPrefix, snapshot.learning, tensors);
+  if (with_replay) CopyUnder(kReplayPrefix, snapshot.replay, tensors);
   AddTensorBytes(tensors, kEnvState, wire::U8, {std::ssize(snapshot.env_state)}) =
       snapshot.env_state;
   int64_t version = snapshot.stamp.version;
@@ -64,6 +66,7 @@ absl::StatusOr<Snapshot> Unflatten(Tensors tensors, int64_t epoch, int64_t max_l
   TROUPE_ASSIGN_OR_RETURN(snapshot.env_state,
                           FindTensorBytes(tensors, kEnvState, wire::U8, {kAnyLength}));
   snapshot.learning = TakeUnder(kLearningPrefix, tensors);
+  snapshot.replay = TakeUnder(kReplayPrefix, tensors);
   for (int64_t age = std::min(max_lag, snapshot.stamp.version); age >= 0; --age) {
     auto weights = std::make_shared<wire::Weights>();
     *weights->mutable_tensors() = TakeUnder(PolicyPrefix(age), tensors);

@@ -35,13 +35,15 @@ struct Snapshot {
   std::string env_state;
   // The rest of the algorithm's state: critic, optimiser, schedules.
   Tensors learning;
+  // An off-policy algorithm's steps, whose memory it shares with the snapshots before and after.
+  Tensors replay;
   Totals totals;
 };
 
 using SnapshotPtr = std::shared_ptr<const Snapshot>;
 
 // As a checkpoint holds it, and as it is copied to a new learner. The epoch is left out.
-Tensors Flatten(const Snapshot& snapshot);
+Tensors Flatten(const Snapshot& snapshot, bool with_replay = true);
 absl::StatusOr<Snapshot> Unflatten(Tensors tensors, int64_t epoch, int64_t max_lag);
 
 // The part of a shard's description that does not depend on its file.

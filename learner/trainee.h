@@ -28,6 +28,9 @@ class Trainee {
   virtual absl::Status Load(const wire::Weights& weights, const Tensors& learning) = 0;
   // Fills in all but the stamp of the weights, and adds the rest of the state to `learning`.
   virtual absl::Status Capture(wire::Weights& weights, Tensors& learning) = 0;
+  // These follow those two. A replay is too large to be copied or checked with the rest.
+  virtual absl::Status LoadReplay(const Tensors& /*replay*/) { return absl::OkStatus(); }
+  virtual Tensors ShareReplay() { return {}; }
 
   // Empties the batch, of which this rank has `sources`.
   virtual void Begin(Range sources) = 0;

@@ -66,6 +66,7 @@ absl::StatusOr<Restored> Trainer::Run(const Restore& restore) {
     return absl::DataLossError("the saved state does not fit the environments");
   }
   TROUPE_RETURN_IF_ERROR(trainee_->Load(*snapshot.weights.back(), snapshot.learning));
+  TROUPE_RETURN_IF_ERROR(trainee_->LoadReplay(snapshot.replay));
   TROUPE_RETURN_IF_ERROR(Close(snapshot));
   current_ = std::make_shared<Snapshot>(std::move(snapshot));
   since_current_.Lap();
@@ -203,6 +204,7 @@ absl::Status Trainer::Close(Snapshot& next) {
 absl::Status Trainer::Capture(Snapshot& next) {
   auto weights = std::make_shared<wire::Weights>();
   TROUPE_RETURN_IF_ERROR(trainee_->Capture(*weights, next.learning));
+  next.replay = trainee_->ShareReplay();
   ToWire(next.stamp, weights->mutable_stamp());
   next.weights.push_back(std::move(weights));
   if (std::ssize(next.weights) > config_.train().max_lag() + 1) {

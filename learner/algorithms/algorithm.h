@@ -11,8 +11,10 @@
 
 namespace troupe::learner {
 
-// A learning rule. It starts from Initialize, or from a load of policy() and State() and then
-// Refresh. Every learner's copy stays equal to the others, bit for bit.
+class ReplayBuffer;
+
+// A learning rule. It starts from Initialize, or from a load of policy(), State() and replay() and
+// then Refresh. Every learner's copy stays equal to the others, bit for bit.
 class Algorithm {
  public:
   virtual ~Algorithm() = default;
@@ -20,8 +22,9 @@ class Algorithm {
   virtual Policy& policy() = 0;
   virtual void Initialize() = 0;
 
-  // All that training needs beyond the policy.
+  // All that training needs beyond the policy and the replay.
   virtual TensorViews State() = 0;
+  virtual ReplayBuffer* replay() { return nullptr; }
   virtual void Refresh() = 0;
 
   // Trains `version` into the next on this rank's Share of the environments, which may be none.
@@ -30,8 +33,27 @@ class Algorithm {
                              Collective& collective, wire::Record& record) = 0;
 };
 
-// Every Device that it is then given must have this stream.
-absl::StatusOr<std::unique_ptr<Algorithm>> MakePpo(const Config& config, const wire::Spaces& spaces,
-                                                   Stream* stream = nullptr);
+// The config's. Every Device that it is then given must have this stream.
+absl::StatusOr<std::unique_ptr<Algorithm>> MakeAlgorithm(const Config& config,
+                                                         const wire::Spaces& spaces,
+                                                         Stream* stream = nullptr);
+
+// What an algorithm is made from.
+struct AlgorithmSetup {
+  // On the policy's back end, which is therefore known to work.
+  std::unique_ptr<Network> MakeNetwork(const MlpSpec& spec) const;
+
+  const Config& config;
+  const wire::Spaces& spaces;
+  Stream* stream;
+  std::unique_ptr<Policy> policy;  // For the algorithm to take.
+};
+
+std::unique_ptr<Algorithm> MakePpo(AlgorithmSetup& setup);
+std::unique_ptr<Algorithm> MakeA2c(AlgorithmSetup& setup);
+std::unique_ptr<Algorithm> MakeSac(AlgorithmSetup& setup);
+std::unique_ptr<Algorithm> MakeTd3(AlgorithmSetup& setup);
+std::unique_ptr<Algorithm> MakeDdpg(AlgorithmSetup& setup);
+std::unique_ptr<Algorithm> MakeDqn(AlgorithmSetup& setup);
 
 }  // namespace troupe::learner

@@ -14,6 +14,11 @@ inline bool IsOffPolicy(const Config& config) {
   return name == "sac" || name == "td3" || name == "ddpg" || name == "dqn";
 }
 
+// What is left of a linear schedule for the iteration that trains `version`, from 1 towards 0.
+inline double Remaining(const Config& config, int64_t version) {
+  return 1 - static_cast<double>(version) / static_cast<double>(ScheduleIterations(config));
+}
+
 // The off-policy updates that the batches before `version` have earned.
 inline int64_t UpdatesBefore(const Config& config, int64_t version) {
   const AlgorithmConfig& algorithm = config.algorithm();

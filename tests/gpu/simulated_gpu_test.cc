@@ -133,7 +133,7 @@ TEST_F(SimulatedGpuTest, AWarmMinibatchIsTwoGraphsAndNeitherWaitsNorAllocates) {
     const Config config = SmallConfig({"model.backend=libtorch", "algorithm.epochs=" + epochs});
     const Trajectories batch =
         learner::RandomBatch(config, spaces, learner::NewPpo(config, spaces)->policy(), 0);
-    const auto ppo = Must(learner::MakePpo(config, spaces, &gpu_));
+    const auto ppo = Must(learner::MakeAlgorithm(config, spaces, &gpu_));
     ppo->Initialize();
     learner::TrainAlone(*ppo, batch, 0, device_);
     const std::array before = {gpu_.replays(), gpu_.launches(), gpu_.waits(), gpu_.allocations()};
@@ -151,7 +151,7 @@ TEST(SimulatedGpusTest, SeveralLearnersAgreeWithOneAndRecoverFromAFailedSum) {
   // One rank has no environment.
   const Config config =
       SmallConfig({"model.backend=kernels", "env.num_envs=2", "algorithm.minibatch_size=15"});
-  const auto alone = Must(learner::MakePpo(config, spaces));
+  const auto alone = Must(learner::MakeAlgorithm(config, spaces));
   alone->Initialize();
   const Trajectories batch = learner::RandomBatch(config, spaces, alone->policy(), 0);
   learner::TrainAlone(*alone, batch);
@@ -160,7 +160,7 @@ TEST(SimulatedGpusTest, SeveralLearnersAgreeWithOneAndRecoverFromAFailedSum) {
   OnRanks(3, [&](Collective& ring) {
     SimulatedGpu gpu(ModelKernels{}, LearnerKernels{});
     StagedRing group(ring, gpu);
-    const auto ppo = Must(learner::MakePpo(config, spaces, &gpu));
+    const auto ppo = Must(learner::MakeAlgorithm(config, spaces, &gpu));
     const Trajectories share = learner::ShareOf(batch, spaces, ring);
     ppo->Initialize();
     const wire::Weights weights = ppo->policy().Export();

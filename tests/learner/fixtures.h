@@ -11,7 +11,7 @@
 namespace troupe::learner {
 
 inline std::unique_ptr<Algorithm> NewPpo(const Config& config, const wire::Spaces& spaces) {
-  std::unique_ptr<Algorithm> ppo = Must(MakePpo(config, spaces));
+  std::unique_ptr<Algorithm> ppo = Must(MakeAlgorithm(config, spaces));
   ppo->Initialize();
   Perturb(ppo->policy(), 1);
   return ppo;

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "learner/advantages.h"
-#include "learner/minibatches.h"
+#include "learner/on_policy/advantages.h"
+#include "learner/on_policy/minibatches.h"
 #include "learner/optimizer.h"
 #include "tests/learner/fixtures.h"
 

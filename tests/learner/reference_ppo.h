@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-#include "learner/minibatches.h"
+#include "learner/on_policy/minibatches.h"
 #include "runtime/data/fragment.h"
 #include "tests/models/fixtures.h"
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "learner/off_policy/replay_shape.h"
 #include "models/language/architecture.h"
 #include "models/mlp.h"
 #include "models/network/backend.h"
+#include "models/policy.h"
 #include "rollout/envs/environments.h"
 #include "runtime/config/budget.h"
 #include "runtime/data/fragment.h"
@@ -22,22 +24,27 @@ int64_t BatchBytes(const Config& config, const wire::Spaces& spaces) {
   return config.env().num_envs() * FragmentBytesPerEnv(spaces, config.algorithm().steps_per_env());
 }
 
-MlpSpec ActorOf(const Config& config, const wire::Spaces& spaces) {
-  return SpecOf(config.model(), spaces.observation_size(),
-                spaces.action_choices() + spaces.action_low_size());
-}
-
 // A generous bound, as if one learner held the whole batch and LibTorch kept every activation.
 int64_t ReplicaBytes(const Config& config, const wire::Spaces& spaces) {
   constexpr int64_t kProgramBytes = 512 << 20;
   const int64_t versions = config.train().max_lag() + 1;
   int64_t floats =
-      (64 + 8 * versions) * ActorOf(config, spaces).ParameterCount() + 16 * BatchSize(config);
+      (64 + 8 * versions) * ActorSpec(config, spaces).ParameterCount() + 16 * BatchSize(config);
   if (config.model().backend() == "libtorch") {
     for (const int64_t width : config.model().hidden_sizes())
       floats += 4 * width * BatchSize(config);
   }
-  return kProgramBytes + (3 + versions) * BatchBytes(config, spaces) +
+  // A learner may hold two replays while it is sent one. Neither outgrows the job.
+  int64_t replay_bytes = 0;
+  if (IsOffPolicy(config)) {
+    const learner::ReplayShape replay(config, spaces);
+    const int64_t batches =
+        std::min(FinalVersion(config), CeilDiv(replay.capacity, BatchSize(config)));
+    replay_bytes = 2 * (batches * BatchSize(config) + 2 * replay.chunk_rows) * replay.row_bytes();
+    floats += 64 * ActorSpec(config, spaces).ParameterCount() +
+              8 * config.algorithm().minibatch_size() * replay.width();
+  }
+  return kProgramBytes + replay_bytes + (3 + versions) * BatchBytes(config, spaces) +
          floats * int64_t{sizeof(float)};
 }
 
@@ -66,9 +73,15 @@ absl::Status CheckBatchBytes(const LoadedConfig& loaded, int64_t batch_bytes,
 absl::Status CheckSizes(const LoadedConfig& loaded, const wire::Spaces& spaces) {
   const Config& config = loaded.config;
   const int64_t versions = config.train().max_lag() + 1;
+  if (const auto head = HeadOf(config, spaces); !head.ok()) {
+    return loaded.Error("algorithm.name", head.status().message());
+  }
   TROUPE_RETURN_IF_ERROR(CheckBatchBytes(loaded, BatchBytes(config, spaces),
                                          {"env.num_envs", "algorithm.steps_per_env"}));
-  if (versions * ActorOf(config, spaces).ParameterCount() * int64_t{sizeof(float)} >
+  if (const absl::Status replay = learner::CheckReplayBytes(config, spaces); !replay.ok()) {
+    return loaded.Error("replay.max_bytes", replay.message());
+  }
+  if (versions * ActorSpec(config, spaces).ParameterCount() * int64_t{sizeof(float)} >
       kMaxDataMessageBytes) {
     return loaded.Error("model.hidden_sizes",
                         absl::StrCat("train.max_lag + 1 = ", versions,

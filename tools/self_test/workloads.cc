@@ -164,7 +164,7 @@ absl::StatusOr<Results> Act(const Task& task, Device device) {
 
 absl::StatusOr<Results> Learn(const Task& task, Device device) {
   TROUPE_ASSIGN_OR_RETURN(const auto ppo,
-                          learner::MakePpo(task.config, task.kind.spaces, device.stream));
+                          learner::MakeAlgorithm(task.config, task.kind.spaces, device.stream));
   ppo->Initialize();
   TROUPE_ASSIGN_OR_RETURN(const WeightsPtr weights, SomeWeights(task, 0));
   TROUPE_RETURN_IF_ERROR(ppo->policy().Load(*weights));

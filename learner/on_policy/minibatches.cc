@@ -1,4 +1,4 @@
-#include "learner/minibatches.h"
+#include "learner/on_policy/minibatches.h"
 
 #include <numeric>
 #include <utility>

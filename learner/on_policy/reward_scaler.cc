@@ -1,4 +1,4 @@
-#include "learner/reward_scaler.h"
+#include "learner/on_policy/reward_scaler.h"
 
 #include <algorithm>
 

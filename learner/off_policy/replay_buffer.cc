@@ -1,0 +1,132 @@
+#include "learner/off_policy/replay_buffer.h"
+
+#include <algorithm>
+
+#include "absl/crc/crc32c.h"
+
+namespace troupe::learner {
+namespace {
+
+// In place of `goes_on`, in a staged row that is not to be kept.
+constexpr float kUnusable = -1;
+
+std::string ChunkName(int64_t index) { return absl::StrCat("chunk", index); }
+
+std::string_view AsBytes(std::span<const float> floats) {
+  return {reinterpret_cast<const char*>(floats.data()), floats.size_bytes()};
+}
+
+}  // namespace
+
+absl::Status ReplayBuffer::Add(const Trajectories& batch, int64_t job_envs,
+                               Collective& collective) {
+  const int64_t width = shape_.width();
+  staged_.resize(job_envs * batch.steps * width);
+  Stage(batch, staged_.data() + batch.envs.begin * batch.steps * width);
+  TROUPE_RETURN_IF_ERROR(
+      GatherShares(collective, std::as_writable_bytes(std::span(staged_)), job_envs));
+  checksum_ = static_cast<uint32_t>(
+      absl::ExtendCrc32c(absl::crc32c_t{static_cast<uint32_t>(checksum_)}, AsBytes(staged_)));
+  for (std::span<const float> rows = staged_; !rows.empty(); rows = rows.subspan(width)) {
+    if (rows[shape_.goes_on()] != kUnusable) Append(rows.first(width));
+  }
+  return absl::OkStatus();
+}
+
+// A batch has the observation after its last step, so no row spans two batches.
+void ReplayBuffer::Stage(const Trajectories& batch, float* rows) const {
+  const int64_t envs = batch.envs.size();
+  const auto row_of = [&](int64_t sample) {
+    return rows + (sample % envs * batch.steps + sample / envs) * shape_.width();
+  };
+  const auto copy = [](const std::vector<float>& from, int64_t index, int64_t width, float* to) {
+    return std::copy_n(from.data() + index * width, width, to);
+  };
+  for (int64_t sample = 0; sample < batch.samples(); ++sample) {
+    float* to = row_of(sample);
+    for (const int64_t seen : {sample, sample + envs}) {
+      to = copy(batch.observations, seen, shape_.observation_size, to);
+      to = copy(batch.critic_observations, seen, shape_.critic_size, to);
+    }
+    to = copy(batch.actions, sample, shape_.action_size, to);
+    to[0] = batch.rewards[sample];
+    to[1] = batch.terminated[sample] != 0 ? 0 : 1;
+  }
+  // After a time limit comes the observation in which the episode ended, not the next one's first.
+  for (int64_t i = 0; i < std::ssize(batch.final_samples); ++i) {
+    float* row = row_of(batch.final_samples[i]);
+    if (shape_.critic_size == 0) {
+      copy(batch.final_observations, i, shape_.observation_size, row + shape_.next());
+    } else if (row[shape_.goes_on()] != 0) {
+      row[shape_.goes_on()] = kUnusable;  // Only the critic's is known, and a target needs both.
+    }
+  }
+}
+
+void ReplayBuffer::Append(std::span<const float> rows) {
+  while (!rows.empty()) {
+    if (held_ % shape_.chunk_rows == 0) {
+      // Left unwritten, so that its pages cost nothing until they are filled.
+      const auto memory =
+          std::make_shared_for_overwrite<float[]>(shape_.chunk_rows * shape_.width());
+      free_ = memory.get();
+      chunks_.push_back({memory, free_});
+    }
+    const int64_t count =
+        std::min(std::ssize(rows) / shape_.width(), shape_.chunk_rows - held_ % shape_.chunk_rows);
+    free_ = std::copy_n(rows.data(), count * shape_.width(), free_);
+    rows = rows.subspan(count * shape_.width());
+    held_ += count;
+    Evict();
+  }
+}
+
+void ReplayBuffer::Evict() {
+  for (; held_ - shape_.chunk_rows >= shape_.capacity; held_ -= shape_.chunk_rows) {
+    chunks_.pop_front();
+  }
+}
+
+Tensors ReplayBuffer::Share() const {
+  Tensors tensors;
+  for (int64_t i = 0; i < std::ssize(chunks_); ++i) {
+    const int64_t rows = std::min(shape_.chunk_rows, held_ - i * shape_.chunk_rows);
+    wire::Tensor& tensor = *tensors.Add();
+    tensor.set_name(ChunkName(i));
+    tensor.set_dtype(wire::F32);
+    tensor.add_shape(rows);
+    tensor.add_shape(shape_.width());
+    ShareBytes(AsBytes(std::span(chunks_[i].rows, rows * shape_.width())), chunks_[i].owner,
+               tensor);
+  }
+  return tensors;
+}
+
+absl::Status ReplayBuffer::Load(const Tensors& tensors) {
+  chunks_.clear();
+  held_ = 0;
+  for (int i = 0; i < tensors.size(); ++i) {
+    const std::string name = ChunkName(i);
+    TROUPE_ASSIGN_OR_RETURN(const std::span<const float> rows,
+                            FindTensor<float>(tensors, name, {kAnyLength, shape_.width()}));
+    const absl::Cord& bulk = std::ranges::find(tensors, name, &wire::Tensor::name)->bulk();
+    const bool full = std::ssize(rows) == shape_.chunk_rows * shape_.width();
+    if (full && !bulk.empty() && held_ % shape_.chunk_rows == 0) {
+      chunks_.push_back({std::make_shared<absl::Cord>(bulk), rows.data()});
+      held_ += shape_.chunk_rows;
+      Evict();
+    } else {
+      // A later snapshot may share the rest of this one's memory.
+      Append(rows);
+    }
+  }
+  return absl::OkStatus();
+}
+
+void ReplayBuffer::Reset() {
+  chunks_.clear();
+  held_ = 0;
+  checksum_ = 0;
+}
+
+}  // namespace troupe::learner
