@@ -92,12 +92,20 @@ absl::Status LoadResumed(const JobFlags& flags, std::span<const Override> overri
   return CheckLength(job.source, origin);
 }
 
+// The embedded config sets keys that only PPO reads.
+bool NamesAnotherAlgorithm(const Override& change) {
+  return change.key == "algorithm.name" && change.value.find("ppo") == std::string::npos;
+}
+
 absl::Status LoadNew(const JobFlags& flags, std::span<const Override> overrides, Job& job) {
   std::string name = "configs/ppo/cartpole.toml";
   std::string text(kDefaultConfig);
   if (flags.config_path) {
     name = Locate(*flags.config_path);
     TROUPE_ASSIGN_OR_RETURN(text, ReadConfigFile(name));
+  } else if (std::ranges::any_of(overrides, NamesAnotherAlgorithm)) {
+    name = "the defaults";
+    text.clear();
   }
   JobFlags resuming = flags;
   TROUPE_ASSIGN_OR_RETURN(

@@ -66,27 +66,41 @@ std::vector<Check> Checks() {
                         1e-4F});
     }
   }
-  const Settings job = {"env.num_envs=300",
-                        "algorithm.steps_per_env=6",
-                        "model.backend=kernels",
-                        "model.hidden_sizes=[24, 17]",
-                        "model.normalize_observations=true",
-                        "eval.episodes=0",
-                        "algorithm.minibatch_size=520",
-                        "algorithm.epochs=2",
-                        "algorithm.clip_schedule=linear",
-                        "train.total_iterations=6",
-                        "train.max_lag=1",
-                        "algorithm.normalize_rewards=true"};
+  const Settings any_job = {"env.num_envs=300",
+                            "algorithm.steps_per_env=6",
+                            "model.backend=kernels",
+                            "model.hidden_sizes=[24, 17]",
+                            "model.normalize_observations=true",
+                            "eval.episodes=0",
+                            "train.total_iterations=6",
+                            "train.max_lag=1",
+                            "optimizer.schedule=linear"};
+  const auto job = [&](Settings settings) {
+    settings.insert(settings.begin(), any_job.begin(), any_job.end());
+    return settings;
+  };
   for (const auto& [task, activation] :
        {std::pair("CartPole-v1", "tanh"), std::pair("every-term", "elu"),
-        std::pair("quadrotor-velocity", "relu")}) {
-    Settings settings = job;
-    settings.insert(settings.end(),
-                    {absl::StrCat("model.activation=", activation), "optimizer.schedule=linear"});
+        std::pair("quadrotor-velocity", "relu"), std::pair("branches", "tanh")}) {
+    const Settings settings =
+        job({absl::StrCat("model.activation=", activation), "algorithm.minibatch_size=520",
+             "algorithm.epochs=2", "algorithm.clip_schedule=linear",
+             "algorithm.normalize_rewards=true"});
     // A rounding can tip a sampled choice, or a clip, and the rest of that episode with it.
     checks.push_back({"a policy's graph", Act, task, settings, 2e-3F, 0.02});
     checks.push_back({"PPO's graphs", Learn, task, settings, 2e-3F, 0.01});
+  }
+  for (const char* task : {"CartPole-v1", "branches", "Pendulum-v1"}) {
+    checks.push_back({"a2c's graphs", Learn, task, job({"algorithm.name=a2c"}), 2e-3F, 0.01});
+  }
+  for (const auto& [name, task] :
+       {std::pair("sac", "Pendulum-v1"), std::pair("td3", "Pendulum-v1"),
+        std::pair("ddpg", "Pendulum-v1"), std::pair("dqn", "CartPole-v1")}) {
+    const Settings settings =
+        job({absl::StrCat("algorithm.name=", name), "algorithm.minibatch_size=70",
+             "algorithm.warmup_env_steps=900", "algorithm.updates_per_step=0.002"});
+    checks.push_back({absl::StrCat(name, "'s exploration"), Act, task, settings, 2e-3F, 0.02});
+    checks.push_back({absl::StrCat(name, "'s graphs"), Learn, task, settings, 2e-3F, 0.01});
   }
   return checks;
 }

@@ -66,12 +66,21 @@ absl::StatusOr<Task> Task::Load(const std::string& name, const Settings& setting
   if (name == "cartpole-managed") text = kManagedCartPole;
   if (name == "quadrotor-velocity") text = kQuadrotor;
   if (name == "every-term") text = kEveryTerm;
+  if (name == "branches") text = "env.id = 'Acrobot-v1'";
   std::vector<Override> overrides = {{"algorithm.minibatch_size", "0", name}};
+  // That is for PPO, whose batches here are smaller than its configs' minibatches.
+  if (std::ranges::any_of(settings, [](auto& s) { return s.starts_with("algorithm.name="); })) {
+    overrides.clear();
+  }
   for (const std::string& setting : settings) {
     TROUPE_ASSIGN_OR_RETURN(overrides.emplace_back(), ParseSetFlag(setting));
   }
   TROUPE_ASSIGN_OR_RETURN(const LoadedConfig loaded, LoadConfig(name, text, overrides));
   TROUPE_ASSIGN_OR_RETURN(EnvironmentKind kind, EnvironmentOf(loaded));
+  if (name == "branches") {
+    kind.spaces.add_action_branches(kind.spaces.action_choices());
+    kind.spaces.clear_action_choices();
+  }
   return Task{loaded.config, std::move(kind)};
 }
 
@@ -163,11 +172,11 @@ absl::StatusOr<Results> Act(const Task& task, Device device) {
 }
 
 absl::StatusOr<Results> Learn(const Task& task, Device device) {
-  TROUPE_ASSIGN_OR_RETURN(const auto ppo,
+  TROUPE_ASSIGN_OR_RETURN(const auto algorithm,
                           learner::MakeAlgorithm(task.config, task.kind.spaces, device.stream));
-  ppo->Initialize();
+  algorithm->Initialize();
   TROUPE_ASSIGN_OR_RETURN(const WeightsPtr weights, SomeWeights(task, 0));
-  TROUPE_RETURN_IF_ERROR(ppo->policy().Load(*weights));
+  TROUPE_RETURN_IF_ERROR(algorithm->policy().Load(*weights));
   const std::atomic<bool> cancelled = false;
   rollout::Actor actor(task.config, task.kind, cancelled);
   Trajectories batch(task.kind.spaces, task.config.algorithm().steps_per_env(),
@@ -180,11 +189,11 @@ absl::StatusOr<Results> Learn(const Task& task, Device device) {
     batch.ClearEpisodes();
     TROUPE_RETURN_IF_ERROR(UnpackFragment(fragments[0], batch));
     wire::Record record;
-    TROUPE_RETURN_IF_ERROR(ppo->Train(device, batch, version, alone, record));
+    TROUPE_RETURN_IF_ERROR(algorithm->Train(device, batch, version, alone, record));
     for (const auto& metric : record.metrics()) results[metric.name()].push_back(metric.value());
   }
-  Tensors state = ppo->policy().Export().tensors();
-  ppo->State().AppendTo(state);
+  Tensors state = algorithm->policy().Export().tensors();
+  algorithm->State().AppendTo(state);
   Append(state, "", results);
   return results;
 }

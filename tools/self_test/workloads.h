@@ -14,7 +14,7 @@ using Settings = std::vector<std::string>;  // As --set takes them.
 using Results = std::map<std::string, std::vector<float>>;
 
 // The classic environments by their ids, then "cartpole-managed", "quadrotor-velocity" and
-// "every-term".
+// "every-term". Task::Load also takes "branches": Acrobot, with its choice as a MultiDiscrete.
 std::vector<std::string> TaskNames();
 
 struct Task {
@@ -37,7 +37,8 @@ absl::StatusOr<Results> StepEnvironments(const Task& task, Device device);
 // A policy's batches and scores.
 absl::StatusOr<Results> Act(const Task& task, Device device);
 
-// The state and the metrics after some PPO iterations, on batches that are collected on the CPU.
+// The state and the metrics after some iterations of training, on batches that are collected on the
+// CPU.
 absl::StatusOr<Results> Learn(const Task& task, Device device);
 
 // Environment steps a second, with no policy, over about `seconds`.
