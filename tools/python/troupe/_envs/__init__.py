@@ -1,0 +1,1 @@
+"""The worker that steps Python environments for rollout/python/. It needs Gymnasium."""
