@@ -5,7 +5,9 @@ troupe_library(envs NUMERIC
                        managed/curriculum.cc managed/environments.cc managed/events.cc
                        managed/observations.cc managed/recorder.cc managed/rewards.cc
                        managed/scenes.cc managed/table.cc managed/terminations.cc managed/world.cc
-               DEPS troupe_config troupe_device absl::crc32c)
+                       python/crew.cc python/description.cc python/environments.cc
+                       python/shared_rows.cc
+               DEPS troupe_config troupe_device troupe_python absl::crc32c absl::synchronization)
 
 troupe_library(actor SOURCES actor.cc DEPS troupe_envs troupe_models)
 

@@ -120,14 +120,14 @@ class Replica {
 }  // namespace
 
 void RunReplica(const ReplicaContext& context) {
+  const auto launcher = ReadLauncher(*context.store);
+  if (!launcher.ok()) ExitProcess(launcher.status());
   if (TrainsLanguageModel(context.config)) {
-    const auto launcher = ReadLauncher(*context.store);
-    if (!launcher.ok()) ExitProcess(launcher.status());
     Replica replica(context, std::nullopt, *launcher);
     ExitProcess(replica.Run());
   }
   const absl::StatusOr<EnvironmentKind> found =
-      EnvironmentOf({context.config, "the run's config", {}});
+      EnvironmentOf({context.config, "the run's config", {}}, *launcher);
   if (!found.ok()) ExitProcess(found.status());
   const std::optional kind = *found;
   Replica replica(context, kind, std::nullopt);

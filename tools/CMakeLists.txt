@@ -7,7 +7,7 @@ troupe_library(job
                SOURCES job/checks.cc job/console.cc job/display.cc job/initial.cc job/interrupts.cc
                        job/job.cc job/launcher.cc job/local.cc job/origin.cc job/paths.cc job/placement.cc
                        job/plan.cc job/prepare.cc job/run_folder.cc job/stand_ins.cc
-                       job/supervisor.cc
+                       job/python_environment.cc job/supervisor.cc
                DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_language_files
                     troupe_models troupe_python troupe_store)
 troupe_library(slurm

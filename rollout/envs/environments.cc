@@ -1,17 +1,39 @@
 #include "rollout/envs/environments.h"
 
-#include "absl/strings/str_join.h"
 #include "rollout/envs/acrobot.h"
 #include "rollout/envs/cartpole.h"
 #include "rollout/envs/mountain_car.h"
 #include "rollout/envs/pendulum.h"
 #include "rollout/envs/task_environments.h"
 #include "rollout/managed/environments.h"
+#include "rollout/python/environments.h"
+#include "runtime/base/status.h"
 #include "runtime/config/budget.h"
-#include "runtime/config/suggest.h"
-#include "runtime/config/text.h"
 
 namespace troupe {
+namespace {
+
+absl::Status CheckKeys(const LoadedConfig& loaded) {
+  const EnvConfig& env = loaded.config.env();
+  if (env.id() != managed::kId && loaded.config.task_size() > 0) {
+    return loaded.Error(
+        "env.id",
+        R"(only a managed task reads [task]; set this to "managed", or remove that table)");
+  }
+  for (const auto& [key, is_set] :
+       {std::pair("env.kwargs", env.has_kwargs()), std::pair("env.wrappers", env.has_wrappers()),
+        std::pair("env.max_episode_steps", env.has_max_episode_steps())}) {
+    if (!is_set || IsPythonEnvironment(loaded.config)) continue;
+    std::string cause = absl::StrCat("this key is for Python environments, and ", env.id(),
+                                     " runs in C++; remove it");
+    if (env.id() != managed::kId)
+      absl::StrAppend(&cause, ", or ask for Gymnasium's own with \"gymnasium:", env.id(), "\"");
+    return loaded.Error(key, cause);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 std::vector<EnvironmentKind>& EnvironmentKinds() {
   static std::vector<EnvironmentKind> kinds = {
@@ -37,21 +59,12 @@ bool IsPythonEnvironment(const Config& config) {
 }
 
 absl::StatusOr<EnvironmentKind> EnvironmentOf(const LoadedConfig& loaded,
-                                              const std::optional<Launcher>& /*launcher*/) {
+                                              const std::optional<Launcher>& launcher) {
+  TROUPE_RETURN_IF_ERROR(CheckKeys(loaded));
   const std::string id(loaded.config.env().id());
   if (id == managed::kId) return managed::KindOf(loaded);
-  if (loaded.config.task_size() > 0) {
-    return loaded.Error(
-        "env.id",
-        R"(only a managed task reads [task]; set this to "managed", or remove that table)");
-  }
   if (const EnvironmentKind* kind = FindEnvironment(id)) return *kind;
-  std::vector<std::string> ids;
-  for (const EnvironmentKind& known : EnvironmentKinds()) ids.push_back(known.id);
-  ids.emplace_back(managed::kId);
-  return loaded.Error(
-      "env.id", absl::StrCat("there is no environment \"", Printable(id), "\"", DidYouMean(id, ids),
-                             "; use one of ", absl::StrJoin(ids, ", ")));
+  return python::KindOf(loaded, launcher);
 }
 
 }  // namespace troupe

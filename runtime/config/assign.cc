@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
+#include "runtime/config/free_form.h"
 #include "runtime/config/suggest.h"
 #include "runtime/config/text.h"
 #include "runtime/config/to_toml.h"
@@ -170,6 +171,7 @@ absl::Status Assign(const Key& key, const Value& value, Config& config) {
     }
     return WrongType("a table", value, "set one of its keys, such as " + key.children[0]->path);
   }
+  if (key.rule->has_free_form()) return AssignFreeForm(key, value, config);
   const bool list = key.field->is_repeated();
   TROUPE_RETURN_IF_ERROR(list ? CheckList(key, value) : CheckScalar(key, value));
   google::protobuf::Message& holder = MutableHolder(config, key);

@@ -18,6 +18,7 @@
 #include "runtime/config/budget.h"
 #include "runtime/config/conflicts.h"
 #include "runtime/config/defaults.h"
+#include "runtime/config/free_form.h"
 #include "runtime/config/input_limits.h"
 #include "runtime/config/override.h"
 #include "runtime/config/schema.h"
@@ -74,6 +75,8 @@ class Loader {
     if (change.key.starts_with(kTaskPrefix)) {
       const std::string path = change.key.substr(kTaskPrefix.size());
       SetInTask(place, path, OverrideTaskKey(path, change.value, loaded_.config));
+    } else if (const Key* whole = FindFreeForm(change.key)) {
+      Set(place, *whole, OverrideFreeForm(*whole, change.key, change.value, loaded_.config));
     } else if (const Key* key = FindKey(change.key); key != nullptr && key != &RootKey()) {
       const absl::StatusOr<Value> value = ReadOverride(*key, change.value);
       Set(place, *key, value.ok() ? Assign(*key, *value, loaded_.config) : value.status());

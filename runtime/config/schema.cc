@@ -146,6 +146,7 @@ Config DefaultConfig() {
 
 std::string TypeText(const Key& key) {
   if (key.is_table) return "table";
+  if (key.rule->has_free_form()) return key.rule->free_form() == KeyRule::LIST ? "list" : "table";
   const std::string_view scalar = ScalarName(*key.field);
   return key.field->is_repeated() ? absl::StrCat("list of ", scalar, "s") : std::string(scalar);
 }

@@ -62,6 +62,7 @@ std::string FloatText(double value) {
 std::string ValueText(const Config& config, const Key& key) {
   const google::protobuf::Message& holder = Holder(config, key);
   const google::protobuf::Reflection& read = *holder.GetReflection();
+  if (key.rule->has_free_form()) return read.GetString(holder, key.field);
   if (!key.field->is_repeated()) {
     const bool has_value = key.field->has_default_value() || read.HasField(holder, key.field);
     return has_value ? ScalarText(holder, key.field, 0) : "";

@@ -56,6 +56,7 @@ Command SurroundingsOf(const Guest::Options& options) {
   }
   // Every guest must find the same data, even if a launcher takes it from a set.
   if (Variable("PYTHONHASHSEED").empty()) command.variables["PYTHONHASHSEED"] = "0";
+  command.variables.insert(options.variables.begin(), options.variables.end());
   return command;
 }
 
@@ -86,8 +87,9 @@ absl::Status Guest::Start() {
 
   Command command = SurroundingsOf(options_);
   command.argv = {InterpreterOf(options_), "-P", "-u", "-m", "troupe", options_.service};
-  const std::vector<int> shared = {its_socket.get(), its_lifeline.get()};
+  std::vector<int> shared = {its_socket.get(), its_lifeline.get()};
   for (const int descriptor : shared) command.argv.push_back(absl::StrCat(descriptor));
+  shared.insert(shared.end(), options_.shared.begin(), options_.shared.end());
   const absl::StatusOr<pid_t> pid = SpawnSharing(command, shared);
   if (!pid.ok()) {
     return absl::InvalidArgumentError(
@@ -123,9 +125,22 @@ absl::Status Guest::Lost(const std::optional<Death>& death) {
                                                  kHowToChoose));
 }
 
-absl::StatusOr<std::string> Guest::Exchange(std::string_view request, Patience patience) {
+// The package has Python print its threads' stacks at this signal.
+void Guest::ShowStack() const {
+  if (!greeted_) return;
+  kill(pid_, SIGUSR2);
+  absl::SleepFor(absl::Milliseconds(4 * kTickMilliseconds));
+}
+
+void Guest::SendSome() {
+  const ssize_t sent = send(socket_.get(), request_.data() + sent_, request_.size() - sent_,
+                            MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent > 0) sent_ += sent;
+}
+
+absl::StatusOr<std::string> Guest::Exchange(Patience patience) {
   std::string reply;
-  std::vector<char> buffer(size_t{1} << 16);
+  std::array<char, size_t{1} << 16> buffer;
   TickClock clock;
   absl::Duration total;
   absl::Duration silence;
@@ -135,6 +150,7 @@ absl::StatusOr<std::string> Guest::Exchange(std::string_view request, Patience p
       return absl::CancelledError("the call to Python was cancelled");
     }
     if (total > patience.total) {
+      ShowStack();
       return absl::DeadlineExceededError("Python did not answer within " +
                                          absl::FormatDuration(patience.total));
     }
@@ -147,16 +163,12 @@ absl::StatusOr<std::string> Guest::Exchange(std::string_view request, Patience p
 
     // Once the socket has closed, this only sleeps until the exit status comes.
     pollfd wanted = {.fd = closed ? -1 : socket_.get(), .events = POLLIN, .revents = 0};
-    if (!request.empty()) wanted.events |= POLLOUT;
+    if (sent_ < request_.size()) wanted.events |= POLLOUT;
     poll(&wanted, 1, kTickMilliseconds);
     const absl::Duration tick = clock.Tick();
     total += tick;
     silence += tick;
-    if ((wanted.revents & POLLOUT) != 0) {
-      const ssize_t sent =
-          send(socket_.get(), request.data(), request.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-      if (sent > 0) request.remove_prefix(sent);
-    }
+    if ((wanted.revents & POLLOUT) != 0) SendSome();
     const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (count > 0) {
       greeted_ = true;
@@ -179,9 +191,20 @@ absl::StatusOr<std::string> Guest::Exchange(std::string_view request, Patience p
 }
 
 absl::StatusOr<Json> Guest::Call(std::string_view method, Json arguments, Patience patience) {
+  TROUPE_RETURN_IF_ERROR(Begin(method, std::move(arguments)));
+  return Finish(patience);
+}
+
+absl::Status Guest::Begin(std::string_view method, Json arguments) {
   if (!running()) TROUPE_RETURN_IF_ERROR(Start());
-  const Json request = {{"method", method}, {"arguments", std::move(arguments)}};
-  const absl::StatusOr<std::string> line = Exchange(DumpJson(request) + "\n", patience);
+  request_ = DumpJson({{"method", method}, {"arguments", std::move(arguments)}}) + "\n";
+  sent_ = 0;
+  SendSome();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Json> Guest::Finish(Patience patience) {
+  const absl::StatusOr<std::string> line = Exchange(patience);
   if (!line.ok()) {
     Stop();
     return line.status();

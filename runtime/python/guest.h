@@ -3,8 +3,10 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -26,6 +28,8 @@ class Guest {
     std::optional<Launcher> launcher = {};  // Gives the folder and the PYTHONPATH.
     Pulse* pulse = nullptr;
     const std::atomic<bool>* cancelled = nullptr;
+    std::vector<int> shared = {};  // Descriptors that it inherits, under the same numbers.
+    std::map<std::string, std::string> variables = {};
   };
 
   struct Patience {
@@ -43,18 +47,26 @@ class Guest {
   // is the package's own. These leave no process: Unavailable, if it died or fell silent;
   // DeadlineExceeded; and Cancelled.
   absl::StatusOr<Json> Call(std::string_view method, Json arguments, Patience patience);
+  // Call in two halves, so that several guests can work at once.
+  absl::Status Begin(std::string_view method, Json arguments);
+  absl::StatusOr<Json> Finish(Patience patience);
 
+  void set_pulse(Pulse* pulse) { options_.pulse = pulse; }
   bool running() const { return pid_ > 0; }
   void Stop();
 
  private:
   absl::Status Start();
-  absl::StatusOr<std::string> Exchange(std::string_view request, Patience patience);
+  absl::StatusOr<std::string> Exchange(Patience patience);
+  void SendSome();
+  void ShowStack() const;
   absl::Status Lost(const std::optional<Death>& death);
 
   Options options_;
   pid_t pid_ = -1;
   bool greeted_ = false;
+  std::string request_;
+  size_t sent_ = 0;
   Descriptor socket_;
   Descriptor lifeline_;  // The guest has the kernel kill its group when this closes.
 };

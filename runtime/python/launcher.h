@@ -12,7 +12,7 @@ namespace troupe {
 
 // The user's Python script. All paths are absolute.
 struct Launcher {
-  std::string script;
+  std::string script;  // Empty if this only says where a Python environment's code is.
   std::vector<std::string> arguments;
   std::string folder;     // Where it runs.
   std::string repo_root;  // Goes first on PYTHONPATH; may be empty.

@@ -4,12 +4,14 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
+#include "rollout/envs/environments.h"
 #include "runtime/base/status.h"
 #include "runtime/config/budget.h"
 #include "runtime/device/gpu.h"
 #include "runtime/process/exit.h"
 #include "tools/dispatch/targets.h"
 #include "tools/job/display.h"
+#include "tools/job/python_environment.h"
 #include "tools/slurm/client.h"
 #include "tools/slurm/script.h"
 
@@ -29,7 +31,7 @@ absl::Status DryRun(const Flags& flags, std::span<const Request> requests,
   const Job& job = requests[0].job;
   TROUPE_ASSIGN_OR_RETURN(const Plan plan, local ? local->plan : PlanFor(flags, job));
   std::string text = PlanAsTable(plan);
-  if (job.launcher) {
+  if (job.launcher && !job.launcher->script.empty()) {
     absl::StrAppend(&text, "\nLauncher: ", ShellQuote(job.launcher->script));
     for (const std::string& word : job.launcher->arguments)
       absl::StrAppend(&text, " ", ShellQuote(word));
@@ -64,6 +66,8 @@ absl::Status Dispatch(const Flags& flags) {
   TROUPE_ASSIGN_OR_RETURN(std::vector<Request> requests, ReadRequests(flags));
   if (const Job& job = requests[0].job;
       !flags.launcher.empty() && job.launcher && AsksForHelp(*job.launcher)) {
+    if (flags.job.config_path && IsPythonEnvironment(job.config))
+      return ShowHelp(*job.launcher, job.config.python().executable(), "env");
     // With no config, the launcher may be for either kind of job.
     const bool steps_envs = flags.job.config_path && !TrainsLanguageModel(job.config);
     return ShowHelp(*job.launcher, steps_envs ? "python3" : job.config.python().executable());
@@ -75,9 +79,14 @@ absl::Status Dispatch(const Flags& flags) {
   if (flags.target == Target::kLocal) {
     TROUPE_ASSIGN_OR_RETURN(local, PlaceLocally(requests[0].job.source, CountGpus()));
   }
+  // With a container, the job's Python is in the image, so the job is prepared there. So is a
+  // Python environment on any cluster, since a simulator may need a node's GPU.
+  const Job& job = requests[0].job;
+  const bool has_python = local || !flags.slurm.container;
+  const bool prepares = !flags.dry_run && has_python && (local || !IsPythonEnvironment(job.config));
+  if (!prepares) TROUPE_RETURN_IF_ERROR(CheckEnvironmentName(job, has_python, local.has_value()));
   if (flags.dry_run) return DryRun(flags, requests, local);
-  // With a container, the job's Python is in the image, so the job is prepared there.
-  if (local || !flags.slurm.container) TROUPE_RETURN_IF_ERROR(PrepareRequests(requests));
+  if (prepares) TROUPE_RETURN_IF_ERROR(PrepareRequests(requests));
   return flags.target == Target::kSlurm ? SubmitToSlurm(flags, requests)
                                         : RunInTurn(flags, requests, local);
 }

@@ -159,7 +159,8 @@ absl::Status PrepareRequests(std::span<Request> requests) {
   Job& first = requests[0].job;
   TROUPE_RETURN_IF_ERROR(Prepare(first));
   const DataConfig& data = first.config.data();
-  const bool follows_seed = first.launcher || (data.validation_size() > 0 && !data.has_seed());
+  const bool follows_seed = TrainsLanguageModel(first.config) &&
+                            (first.launcher || (data.validation_size() > 0 && !data.has_seed()));
   for (Request& request : requests.subspan(1)) {
     request.job = first;
     request.job.config.set_seed(*request.seed);

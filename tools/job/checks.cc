@@ -13,6 +13,7 @@
 #include "runtime/data/fragment.h"
 #include "runtime/protocol/limits.h"
 #include "tools/job/placement.h"
+#include "tools/job/prepare.h"
 
 namespace troupe {
 namespace {
@@ -184,10 +185,16 @@ absl::Status CheckLanguageJob(Job& job) {
 absl::Status CheckJob(Job& job) {
   const LoadedConfig& loaded = job.source;
   if (TrainsLanguageModel(job.config)) return CheckLanguageJob(job);
+  // What depends on a Python environment's spaces is checked once they are found.
+  if (!IsPrepared(job.config) && job.config.task_size() == 0) {
+    job.objection = FindObjection(loaded);
+    return CheckNetworks(loaded);
+  }
   TROUPE_ASSIGN_OR_RETURN(const EnvironmentKind kind, EnvironmentOf(loaded));
   TROUPE_RETURN_IF_ERROR(CheckNetworks(loaded));
   TROUPE_RETURN_IF_ERROR(CheckSizes(loaded, kind.spaces));
-  job.replica_bytes = ReplicaBytes(job.config, kind.spaces);
+  // Nothing says how much memory a simulator takes.
+  if (!IsPythonEnvironment(job.config)) job.replica_bytes = ReplicaBytes(job.config, kind.spaces);
   job.objection = FindObjection(loaded);
   return absl::OkStatus();
 }

@@ -11,6 +11,7 @@
 #include "tools/job/initial.h"
 #include "tools/job/paths.h"
 #include "tools/job/prepare.h"
+#include "tools/job/python_environment.h"
 
 namespace troupe {
 namespace {
@@ -51,6 +52,7 @@ absl::StatusOr<std::string> LoadSource(const std::string& name, std::string_view
   }
   if (TrainsLanguageModel(job.source.config))
     TROUPE_RETURN_IF_ERROR(ResolvePaths(name, flags.repo_root, job.source));
+  TROUPE_RETURN_IF_ERROR(LocateEnvironment(name, flags, job));
   return cosmos ? cosmos->resume_path : "";
 }
 

@@ -165,10 +165,11 @@ bool AsksForHelp(const Launcher& launcher) {
          (words.size() == 1 && words[0] == "-h");
 }
 
-absl::Status ShowHelp(const Launcher& launcher, const std::string& python) {
+absl::Status ShowHelp(const Launcher& launcher, const std::string& python,
+                      const std::string& service) {
   std::vector<std::string> argv = launcher.arguments;
   argv.insert(argv.begin(), launcher.script);
-  Guest guest({.service = "text", .executable = python, .launcher = launcher});
+  Guest guest({.service = service, .executable = python, .launcher = launcher});
   TROUPE_ASSIGN_OR_RETURN(const Json help,
                           guest.Call("launcher_help", {{"argv", argv}}, {.total = kHelpTimeout}));
   if (help.is_string()) std::cout << help.get<std::string>();
@@ -191,7 +192,8 @@ absl::Status CopyCode(const fs::path& repo_root, const fs::path& run,
   try {
     TROUPE_RETURN_IF_ERROR(CopyTree(repo_root, run, draft));
     if (launcher) {
-      launcher->script = copy / AddScript(launcher->script, repo_root, draft);
+      if (!launcher->script.empty())
+        launcher->script = copy / AddScript(launcher->script, repo_root, draft);
       launcher->folder = launcher->repo_root = copy;
     }
     for (std::string& function : *config.mutable_reward()->mutable_functions()) {

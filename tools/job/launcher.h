@@ -24,8 +24,9 @@ absl::StatusOr<Launcher> FindLauncher(std::span<const std::string> words,
 // Whether its arguments have --help, or are a lone -h.
 bool AsksForHelp(const Launcher& launcher);
 
-// Prints what it answers. `python` is as in python.executable.
-absl::Status ShowHelp(const Launcher& launcher, const std::string& python);
+// Prints what it answers. `python` is as in python.executable, and `service` as in Guest.
+absl::Status ShowHelp(const Launcher& launcher, const std::string& python,
+                      const std::string& service = "text");
 
 // The code/ of some run, if the launcher or a reward's file lies in one.
 std::optional<std::filesystem::path> CopyInUse(const std::optional<Launcher>& launcher,

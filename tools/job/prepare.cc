@@ -6,12 +6,15 @@
 #include "absl/strings/ascii.h"
 #include "models/language/architecture.h"
 #include "models/language/fingerprint.h"
+#include "rollout/envs/environments.h"
+#include "rollout/python/description.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/text.h"
 #include "runtime/python/text_guest.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/checks.h"
 #include "tools/job/initial.h"
+#include "tools/job/python_environment.h"
 
 namespace troupe {
 namespace {
@@ -80,6 +83,7 @@ absl::Status TakeFacts(const TextFacts& facts, bool resumed, Job& job) {
 }
 
 absl::Status Prepare(Job& job, bool resumed) {
+  if (IsPythonEnvironment(job.config)) return PrepareEnvironment(resumed, job);
   if (!TrainsLanguageModel(job.config)) return absl::OkStatus();
   std::cerr << "Preparing " << Printable(job.config.model().name_or_path(), 1024)
             << " and its prompts\n";
@@ -119,10 +123,12 @@ absl::Status PrepareInRun(const std::filesystem::path& run) {
 }
 
 bool IsPrepared(const Config& config) {
+  if (IsPythonEnvironment(config)) return python::RecordedDescription(config).has_value();
   return !TrainsLanguageModel(config) || config.data().has_fingerprint();
 }
 
 void InheritPreparation(const Config& prepared, Config& config) {
+  if (prepared.env().has_spaces()) config.mutable_env()->set_spaces(prepared.env().spaces());
   if (!TrainsLanguageModel(config) || !prepared.data().has_fingerprint()) return;
   ModelConfig& model = *config.mutable_model();
   if (!model.has_revision() && prepared.model().has_revision() &&
@@ -144,7 +150,7 @@ void InheritPreparation(const Config& prepared, Config& config) {
 }
 
 void InheritLaunch(const Config& prepared, Config& config) {
-  if (!TrainsLanguageModel(config)) return;
+  if (!TrainsLanguageModel(config)) return InheritPreparation(prepared, config);
   if (!IsCommit(config.model().revision())) config.mutable_model()->clear_revision();
   if (!IsCommit(config.data().revision())) config.mutable_data()->clear_revision();
   InheritPreparation(prepared, config);

@@ -5,12 +5,12 @@
 #include "absl/status/status.h"
 #include "tools/job/job.h"
 
-// What a language-model job must learn from its model and its data before any process starts.
+// What a job must learn from its model and data, or its Python environment, before it starts.
 namespace troupe {
 
 // Fetches and checks the model, the prompts and the rewards, says on stderr what the user should
 // know of them, and fills in the job's size and the keys that are found at the launch. It needs
-// Python. An environment's job is left as it is.
+// Python. A Python environment is tried out instead, and any other job is left as it is.
 absl::Status Prepare(Job& job);
 
 // The same for the job in a run's folder, whose config it rewrites.

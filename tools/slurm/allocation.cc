@@ -7,6 +7,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "rollout/envs/environments.h"
 #include "runtime/base/status.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/config.h"
@@ -125,7 +126,7 @@ class Part {
       seats = replica.gpus.empty() ? 0 : replica.slot.replica + 1;
     }
     TROUPE_RETURN_IF_ERROR(WriteRecord(*store_, record_));
-    if (options_.container && TrainsLanguageModel(job.config))
+    if (IsPythonEnvironment(job.config) || (options_.container && TrainsLanguageModel(job.config)))
       TROUPE_RETURN_IF_ERROR(steps.Prepare());
     return Supervise(job.config, run_, steps);
   }

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "rollout/envs/environments.h"
 #include "runtime/base/status.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/text.h"
@@ -88,10 +89,15 @@ std::map<std::string, fs::path> HubCaches() {
   return caches;
 }
 
-// The model, the data, and the environment of a Python that is named by its path.
+// The model and the data.
 std::vector<fs::path> LanguageFolders(const Config& config) {
   std::vector<fs::path> folders = LocalPaths(config);
   for (const auto& [variable, folder] : HubCaches()) folders.push_back(folder);
+  return folders;
+}
+
+// The package, and the environment of a Python that is named by its path.
+std::vector<fs::path> PythonFolders(const Config& config) {
   const fs::path python = config.python().has_executable() ? fs::path(config.python().executable())
                                                            : PathIn("TROUPE_PYTHON");
   std::error_code ignored;
@@ -99,8 +105,7 @@ std::vector<fs::path> LanguageFolders(const Config& config) {
   std::vector<fs::path> lent = {fs::canonical(SiblingProgram("../../../tools/python"), ignored)};
   if (python.is_absolute() && fs::exists(python, ignored))
     lent.push_back(python.parent_path().parent_path());
-  std::ranges::move(Lendable(std::move(lent)), std::back_inserter(folders));
-  return folders;
+  return Lendable(std::move(lent));
 }
 
 }  // namespace
@@ -137,10 +142,14 @@ absl::StatusOr<std::vector<std::string>> ContainerFlags(const Options& options, 
   if (!options.container) return std::vector<std::string>();
   std::vector<fs::path> folders = OwnFolders();
   if (const std::optional<Launcher>& launcher = job.launcher) {
-    folders.insert(folders.end(), {launcher->folder, fs::path(launcher->script).parent_path()});
+    folders.emplace_back(launcher->folder);
+    if (!launcher->script.empty()) folders.push_back(fs::path(launcher->script).parent_path());
   }
   if (TrainsLanguageModel(job.config)) {
     std::ranges::move(LanguageFolders(job.config), std::back_inserter(folders));
+  }
+  if (TrainsLanguageModel(job.config) || IsPythonEnvironment(job.config)) {
+    std::ranges::move(PythonFolders(job.config), std::back_inserter(folders));
   }
   folders.push_back(run);
   // A folder is mounted before those within it, and the user's mounts can hide none of these.

@@ -103,13 +103,18 @@ absl::Status Steps::Prepare() {
   const std::string log = absl::StrCat(run_files::kLogs, "/prepare.log");
   TROUPE_RETURN_IF_ERROR(store->Remove(log));
   const std::vector<std::string> words = {std::string(kPrepareVerb), run_.string()};
+  // A simulator needs what a rollout has, such as its GPU.
+  const bool language = TrainsLanguageModel(job_.config);
+  const Plan::Replica place = PlaceOf(language ? kController.slot : Slot{wire::ROLLOUT, 0});
+  const Node& node = nodes_[place.nodes[0]];
   TROUPE_ASSIGN_OR_RETURN(const pid_t pid,
-                          Spawn({.argv = Srun(nodes_[0], "prepare", StepWords(run_, {}, words))},
+                          Spawn({.argv = Srun(node, "prepare", StepWords(run_, place.gpus, words))},
                                 store->Describe(log)));
   RunStatus status;
   status.state = "starting";
-  status.waiting_for = {"node " + nodes_[0].name};
-  status.waiting_reason = "preparing the model and the prompts";
+  status.waiting_for = {"node " + node.name};
+  status.waiting_reason =
+      language ? "preparing the model and the prompts" : "trying the environment out";
   store->Write(run_files::kStatus, ToJson(status), Store::Durability::kSurvivesKill).IgnoreError();
   // The step gives each of its three calls to Python this long.
   const absl::Time deadline = SteadyNow() + arrival_timeout() +

@@ -26,7 +26,7 @@ class Steps final : public Site {
   // GPUs that they have. It names those that fail or never come, and is Cancelled by a stop.
   absl::StatusOr<Plan> CallRoll();
 
-  // Prepares a language model's job in a step, and so with the Python of its container.
+  // Prepares the job in a step, and so on a node, with the Python of its container.
   absl::Status Prepare();
 
   std::vector<std::string> Command(const Slot& slot, std::vector<std::string> words) const override;

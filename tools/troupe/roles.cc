@@ -10,6 +10,7 @@
 #include "absl/log/log.h"
 #include "controller/server.h"
 #include "learner/replica.h"
+#include "rollout/envs/environments.h"
 #include "rollout/replica.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/config.h"
@@ -93,8 +94,8 @@ absl::Status BeReplica(wire::Role role, const RoleFlags& flags) {
   TROUPE_ASSIGN_OR_RETURN(const ReplicaContext context, ReplicaContext::Open(flags.run, slot));
   if (role == wire::POLICY) learner::RunReplica(context, flags.listen);
   TROUPE_ASSIGN_OR_RETURN(const std::optional<Launcher> launcher, ReadLauncher(*context.store));
-  // A language model's launcher is run by the rollout's guest.
-  if (launcher && !TrainsLanguageModel(context.config)) {
+  // Where the rollout has Python guests, they run the launcher.
+  if (launcher && !TrainsLanguageModel(context.config) && !IsPythonEnvironment(context.config)) {
     const Timing timing(context.config.faults());
     TROUPE_RETURN_IF_ERROR(
         RunLauncher(*launcher, std::max(timing.startup_timeout, timing.heartbeat_timeout)));

@@ -1,4 +1,4 @@
-"""Supplies prompts and rewards to a Troupe job that trains a language model.
+"""Supplies a Troupe job with its environment, or with the prompts and rewards of a language model.
 
 A launcher is a script that calls `launch`. Name it after the flags of `dispatch_job`.
 """

@@ -1,16 +1,43 @@
 """The guest process, which Troupe's programs start as `python -m troupe SERVICE FD FD`."""
 
+import faulthandler
+import signal
 import sys
 
 from troupe._channel import Channel
-from troupe._text import TextService
+from troupe._errors import InputError, describe
+
+
+class _Unusable:
+    """Answers every request with why the real service cannot be loaded."""
+
+    def __init__(self, error: ImportError) -> None:
+        self._why = describe(error)
+
+    def __getattr__(self, method: str) -> None:
+        raise InputError(self._why)
+
+
+def _service(name: str, channel: Channel) -> object:
+    if name == "text":
+        from troupe._text import TextService
+
+        return TextService(channel.beat)
+    faulthandler.enable()
+    try:
+        from troupe._envs.service import EnvService
+    except ImportError as error:
+        return _Unusable(error)
+    return EnvService()
 
 
 def main() -> None:
     match sys.argv[1:]:
-        case ["text", connection, lifeline]:
+        case ["text" | "env" as name, connection, lifeline]:
+            # It comes when a call has missed its deadline.
+            faulthandler.register(signal.SIGUSR2)
             channel = Channel(int(connection), int(lifeline))
-            channel.serve(TextService(channel.beat))
+            channel.serve(_service(name, channel))
         case _:
             sys.exit("dispatch_job starts this module by itself; see docs/launchers.md")
 

@@ -23,6 +23,7 @@ class Registration:
     validation_dataset: object = None
     rewards: Rewards | None = None
     edit_prompt: PromptEditor | None = None
+    env: str | Function | None = None
 
 
 _calls: list[Registration] | None = None  # A list while a launcher runs.
@@ -30,14 +31,19 @@ _calls: list[Registration] | None = None  # A list while a launcher runs.
 
 def launch(
     *,
+    env: str | Function | None = None,
     dataset: object = None,
     validation_dataset: object = None,
     rewards: Rewards | None = None,
     edit_prompt: PromptEditor | None = None,
 ) -> None:
-    """Registers a job's data and rewards, and returns. What is left out comes from the config.
+    """Registers a job's environment, or its data and rewards, and returns.
+
+    What is left out comes from the config.
 
     Args:
+        env: A Gymnasium id, a class, or a function that makes one environment from `env.kwargs`.
+            If it has a parameter `num_envs`, it makes a batch of that many.
         dataset: The training rows: a `datasets.Dataset`, a list of dicts, a `Source`, a file's
             path, an object with `__len__`, `__getitem__` and `get_reference_answer`, or a function
             of the config that returns one of those or None.
@@ -51,7 +57,7 @@ def launch(
         sys.exit(f"this is a launcher; run it as: dispatch_job --config-path CONFIG {sys.argv[0]}")
     if _calls:
         raise InputError("the launcher calls troupe.launch twice; give everything to one call")
-    _calls.append(Registration(dataset, validation_dataset, rewards, edit_prompt))
+    _calls.append(Registration(dataset, validation_dataset, rewards, edit_prompt, env))
 
 
 def run_file(path: Path, module_name: str) -> types.ModuleType:
@@ -65,7 +71,8 @@ def run_file(path: Path, module_name: str) -> types.ModuleType:
     return module
 
 
-def _run(argv: Sequence[str]) -> Registration | None:
+def run_script(argv: Sequence[str]) -> Registration | None:
+    """None if it never calls `launch`."""
     global _calls
     sys.argv = list(argv)
     calls = _calls = []
@@ -81,7 +88,7 @@ def _run(argv: Sequence[str]) -> Registration | None:
 
 
 def run_launcher(argv: Sequence[str]) -> Registration:
-    if registered := _run(argv):
+    if registered := run_script(argv):
         return registered
     raise InputError(
         f"the launcher {argv[0]} ended without calling troupe.launch; call it, with no arguments "
@@ -92,5 +99,5 @@ def run_launcher(argv: Sequence[str]) -> Registration:
 def help_of(argv: Sequence[str]) -> str:
     """What the script prints when its arguments ask for help."""
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        _run(argv)
+        run_script(argv)
     return printed.getvalue() or f"The launcher {argv[0]} has no help of its own.\n"

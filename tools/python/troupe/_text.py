@@ -35,6 +35,8 @@ class TextService:
         # Before the launcher, which may change the folder or the environment.
         folder, commit = _hub.find_model(config.model.name_or_path, config.model.revision, False)
         registered = run_launcher(argv) if argv else Registration()
+        if registered.env is not None:
+            raise InputError("the launcher supplies env=, but the job trains a language model")
         self._scorers = select_scorers(config, registered.rewards, notices)
         self._tokenizer = Tokenizer(folder)
         if any(scorer.needs_tokenizer for scorer in self._scorers):

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from troupe._envs import names
 from troupe._envs.faults import raised
 from troupe._errors import InputError
-from troupe._launcher import run_launcher
+from troupe._launcher import run_script
 
 Factory = Callable[..., Any]
 
@@ -42,7 +42,7 @@ class Request:
     id: str
     kwargs: str  # These two are inline TOML.
     wrappers: str
-    max_episode_steps: int | None
+    max_episode_steps: int  # 0 if it is not set.
     argv: Sequence[str]  # The launcher's, if there is one.
     built_in: Sequence[str]
 
@@ -59,7 +59,8 @@ def _find(name: str, built_in: Sequence[str]) -> EnvSpec | Factory:
 
 
 def _source_of(request: Request) -> EnvSpec | Factory:
-    supplied = run_launcher(request.argv).env if request.argv else None
+    registration = run_script(request.argv) if request.argv else None
+    supplied = registration.env if registration else None
     if supplied is None and request.id == "launcher":
         raise InputError("no launcher supplies one; name a script that calls troupe.launch(env=...)")
     if supplied is None or isinstance(supplied, str):

@@ -17,6 +17,7 @@ from troupe._envs.singles import Singles
 from troupe._envs.spaces import to_numpy
 from troupe._envs.trial import try_out
 from troupe._errors import InputError
+from troupe._launcher import help_of
 
 
 class EnvService:
@@ -26,6 +27,9 @@ class EnvService:
     _batched: bool
     _memory: Memory
     _stepper: Singles | Batch
+
+    def launcher_help(self, argv: list[str]) -> str:
+        return help_of(argv)
 
     def look_up(self, request: Mapping[str, Any]) -> None:
         Recipe(Request(**request))

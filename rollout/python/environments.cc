@@ -1,0 +1,233 @@
+#include "rollout/python/environments.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "rollout/python/crew.h"
+#include "runtime/base/status.h"
+#include "runtime/config/text.h"
+#include "runtime/data/fragment.h"
+
+namespace troupe::python {
+namespace {
+
+// Enough that a message's cost is lost among the steps; a batch wants more.
+constexpr int64_t kEpisodesAtOnce = 32;
+constexpr int64_t kBatchedEpisodesAtOnce = 1024;
+// A rollout gives up on a batch after a few more tries than this.
+constexpr int64_t kMostRestarts = 6;
+
+// What outlives any one set of environments.
+class Home {
+ public:
+  explicit Home(Orders orders) : orders_(std::move(orders)) {}
+  ~Home() {
+    if (resting_ != nullptr) resting_->Close();
+  }
+
+  const Orders& orders() const { return orders_; }
+  // Workers lost since some work was last completed.
+  std::atomic<int64_t>& losses(bool evaluating) { return losses_[evaluating ? 1 : 0]; }
+
+  // Evaluations come often, and a start is slow, so one crew waits here between them.
+  std::unique_ptr<Crew> Exchange(std::unique_ptr<Crew> crew) {
+    const absl::MutexLock lock(mutex_);
+    return std::exchange(resting_, std::move(crew));
+  }
+
+ private:
+  const Orders orders_;
+  std::array<std::atomic<int64_t>, 2> losses_ = {};
+  absl::Mutex mutex_;
+  std::unique_ptr<Crew> resting_ ABSL_GUARDED_BY(mutex_);
+};
+
+class PythonEnvironments final : public Environments {
+ public:
+  PythonEnvironments(std::shared_ptr<Home> home, const EnvironmentSetup& setup)
+      : home_(std::move(home)),
+        spaces_(home_->orders().description.spaces),
+        keys_(setup.keys),
+        io_(setup.io),
+        renders_(setup.renders),
+        returns_(keys_.count),
+        lengths_(keys_.count),
+        ended_returns_(keys_.count),
+        ended_lengths_(keys_.count) {}
+
+  ~PythonEnvironments() override {
+    if (crew_ != nullptr && evaluating()) {
+      home_->losses(true) = 0;
+      crew_ = home_->Exchange(std::move(crew_));
+    }
+    if (crew_ != nullptr) crew_->Close();
+  }
+
+  void Reset(Device device) override {
+    status_ = absl::OkStatus();
+    Keep(Begin(device));
+  }
+
+  void Step(Device device) override {
+    if (status_.ok()) Keep(Advance(device));
+  }
+
+  // They have no state that could be moved: Spaces.state_bytes is 0.
+  void Save(Device /*device*/, std::byte* /*state*/) override {}
+  void Load(Device device, const std::byte* /*state*/) override { Reset(device); }
+
+  bool captured() const override { return false; }
+  absl::Status status() const override { return status_; }
+
+  void TakeNotes(wire::Fragment& fragment) override {
+    if (!status_.ok()) return;
+    home_->losses(evaluating()) = 0;
+    fragment.set_warning(std::exchange(warning_, ""));
+    Keep(crew_->TakeLogs(fragment));
+  }
+
+  absl::StatusOr<Frame> Render(Device device) override {
+    TROUPE_RETURN_IF_ERROR(status_);
+    absl::StatusOr<Frame> frame = crew_->Render(device.pulse);
+    if (!frame.ok()) Keep(frame.status());
+    return frame.ok() ? std::move(frame) : status_;
+  }
+
+ private:
+  bool evaluating() const { return keys_.purpose == Purpose::kEvalReset; }
+
+  absl::Status Hire(Device device) {
+    if (evaluating()) crew_ = home_->Exchange(nullptr);
+    if (crew_ != nullptr && crew_->shape().envs >= keys_.count &&
+        crew_->shape().renders == renders_) {
+      return absl::OkStatus();
+    }
+    if (crew_ != nullptr) std::exchange(crew_, nullptr)->Close();
+    const Orders& orders = home_->orders();
+    int64_t workers = orders.config.env().workers();
+    if (workers == 0) workers = orders.description.batched ? 1 : device.threads();
+    const Crew::Shape shape = {keys_.count, std::min(workers, keys_.count), evaluating(), renders_};
+    TROUPE_ASSIGN_OR_RETURN(crew_, Crew::Start(orders, shape, device.pulse));
+    return absl::OkStatus();
+  }
+
+  absl::Status Begin(Device device) {
+    if (crew_ == nullptr) TROUPE_RETURN_IF_ERROR(Hire(device));
+    int64_t step = 0;
+    device.Copy(&step, io_.step, sizeof(step));
+    TROUPE_RETURN_IF_ERROR(device.Synchronize());
+    std::vector<uint32_t> seeds(keys_.count);
+    for (int64_t row = 0; row < keys_.count; ++row) {
+      // Many simulators take a seed as a signed 32-bit number.
+      seeds[row] = Random(keys_.seed, keys_.purpose, keys_.first + row, step).Bits() >> 1;
+    }
+    TROUPE_RETURN_IF_ERROR(crew_->Reset(keys_.first, seeds, device.pulse));
+    std::ranges::fill(returns_, 0);
+    std::ranges::fill(lengths_, 0);
+    CopyObservations(device);
+    return absl::OkStatus();
+  }
+
+  absl::Status Advance(Device device) {
+    const SharedRows& rows = crew_->rows();
+    Copy(device, rows.actions, io_.actions, ActionSize(spaces_));
+    TROUPE_RETURN_IF_ERROR(device.Synchronize());
+    TROUPE_RETURN_IF_ERROR(crew_->Step(device.pulse));
+    CopyObservations(device);
+    Copy(device, io_.rewards, rows.rewards, 1);
+    Copy(device, io_.terminated, rows.terminated, 1);
+    Copy(device, io_.truncated, rows.truncated, 1);
+    if (CountEpisodes(rows)) {
+      Copy(device, io_.final_observations, rows.final_observations, CriticInputs(spaces_));
+      Copy(device, io_.episode_returns, ended_returns_.data(), 1);
+      Copy(device, io_.episode_lengths, ended_lengths_.data(), 1);
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns whether any ended.
+  bool CountEpisodes(const SharedRows& rows) {
+    bool any = false;
+    for (int64_t row = 0; row < keys_.count; ++row) {
+      returns_[row] += rows.rewards[row];
+      lengths_[row] += rows.idle[row] == 0 ? 1 : 0;
+      if ((rows.terminated[row] | rows.truncated[row]) == 0) continue;
+      ended_returns_[row] = static_cast<float>(std::exchange(returns_[row], 0));
+      ended_lengths_[row] = static_cast<float>(std::exchange(lengths_[row], 0));
+      any = true;
+    }
+    return any;
+  }
+
+  template <typename T>
+  void Copy(Device device, T* to, const T* from, int64_t width) const {
+    if (width > 0) device.Copy(to, from, keys_.count * width * sizeof(T));
+  }
+
+  void CopyObservations(Device device) const {
+    const SharedRows& rows = crew_->rows();
+    Copy(device, io_.observations, rows.observations, spaces_.observation_size());
+    Copy(device, io_.critic_observations, rows.critic_observations,
+         spaces_.critic_observation_size());
+  }
+
+  // An exception would only come again, but a crash or a hang may not.
+  void Keep(const absl::Status& status) {
+    if (status.ok()) return;
+    crew_.reset();
+    const Config& config = home_->orders().config;
+    status_ = Annotate(status, absl::StrCat(Printable(config.env().id(), 200),
+                                            evaluating() ? " in evaluation" : ""));
+    if (!absl::IsUnavailable(status)) return;
+    const int64_t losses = ++home_->losses(evaluating());
+    if (losses > std::min(config.faults().max_restarts(), kMostRestarts)) {
+      status_ = absl::UnavailableError(absl::StrCat(
+          status_.message(), losses > 1 ? absl::StrCat(", and that makes ", losses, " in a row") : "",
+          "; its Python stack is in the log"));
+      return;
+    }
+    warning_ = absl::StrCat(status_.message(), "; the replica's environments were started anew");
+    status_ = absl::DataLossError(status_.message());
+  }
+
+  const std::shared_ptr<Home> home_;
+  const wire::Spaces& spaces_;
+  const EnvironmentKeys keys_;
+  const StepBuffers io_;
+  const bool renders_;
+
+  std::unique_ptr<Crew> crew_;  // Null unless the status is OK.
+  absl::Status status_ = absl::FailedPreconditionError("the environments have not been reset");
+  std::string warning_;
+  std::vector<double> returns_;
+  std::vector<int64_t> lengths_;
+  std::vector<float> ended_returns_;
+  std::vector<float> ended_lengths_;
+};
+
+}  // namespace
+
+absl::StatusOr<EnvironmentKind> KindOf(const LoadedConfig& loaded,
+                                       const std::optional<Launcher>& launcher) {
+  const Config& config = loaded.config;
+  const std::optional<Description> description = RecordedDescription(config);
+  if (!description) {
+    return loaded.Error("env.id", absl::StrCat("\"", Printable(config.env().id()),
+                                               "\" is not built in, and no launch has found its "
+                                               "env.spaces; start the job with dispatch_job"));
+  }
+  const auto home = std::make_shared<Home>(Orders{config, launcher, *description});
+  EnvironmentKind kind = {std::string(config.env().id()), description->spaces,
+                          [home](const EnvironmentSetup& setup) {
+                            return std::make_unique<PythonEnvironments>(home, setup);
+                          }};
+  // An evaluation never holds more environments than the training does.
+  kind.episodes_at_once = std::min(config.env().num_envs(),
+                                   description->batched ? kBatchedEpisodesAtOnce : kEpisodesAtOnce);
+  return kind;
+}
+
+}  // namespace troupe::python
