@@ -1,6 +1,7 @@
 // The Trainee of a language-model job.
 
 #include "learner/algorithms/grpo.h"
+#include "learner/pool.h"
 #include "learner/trainee.h"
 #include "models/language/fingerprint.h"
 #include "models/language/wire.h"
@@ -13,22 +14,6 @@ namespace troupe::learner {
 namespace {
 
 constexpr std::string_view kAdamSteps = "adam/steps";
-
-// Makes `tallies` the whole job's, and `warning` the first of any rank.
-absl::Status Pool(Collective& collective, Tallies& tallies, std::string& warning) {
-  wire::Fragment part;
-  tallies.AppendTo(*part.mutable_tallies());
-  part.set_warning(warning);
-  TROUPE_ASSIGN_OR_RETURN(const auto parts, GatherBytes(collective, part.SerializeAsString()));
-  tallies = {};
-  warning.clear();
-  for (const std::string& bytes : parts) {
-    if (!part.ParseFromString(bytes)) return absl::UnavailableError("a tally came damaged");
-    tallies.Add(part.tallies());
-    if (warning.empty()) warning = part.warning();
-  }
-  return absl::OkStatus();
-}
 
 class LanguageTrainee final : public Trainee {
  public:

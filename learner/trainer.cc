@@ -4,6 +4,7 @@
 #include <array>
 
 #include "learner/initial_weights.h"
+#include "learner/pool.h"
 #include "learner/snapshot_broadcast.h"
 #include "runtime/base/finite.h"
 #include "runtime/config/budget.h"
@@ -183,6 +184,17 @@ absl::Status Trainer::Tally(const Train& train, Totals& totals, wire::Record& re
   AddMetric(record, "time/collect_seconds", job.collect_seconds);
   if (!train.fragments.empty())
     record.mutable_metrics()->MergeFrom(train.fragments[0]->fragment().timers());
+  // Only environments that cannot be saved, which are Python's, have notes to pool.
+  if (TrainsLanguageModel(config_) || plan_.spaces().state_bytes() > 0) return absl::OkStatus();
+  Tallies tallies;
+  std::string warning;
+  for (const Message& message : train.fragments) {
+    tallies.Add(message->fragment().tallies());
+    if (warning.empty()) warning = message->fragment().warning();
+  }
+  TROUPE_RETURN_IF_ERROR(Pool(*collective_, tallies, warning));
+  tallies.AppendMeans(record);
+  record.set_warning(warning);
   return absl::OkStatus();
 }
 

@@ -9,8 +9,6 @@
 namespace troupe::rollout {
 namespace {
 
-constexpr int64_t kEpisodesAtOnce = 1024;
-
 template <typename T>
 void CopyRow(const T* from, int64_t row, int64_t size, std::vector<T>& to) {
   std::copy_n(from, size, to.data() + row * size);
@@ -35,10 +33,13 @@ void StoreStep(const StepBuffers& io, int64_t row, Trajectories& out) {
   };
   for (int64_t env = 0; env < count; ++env) {
     if ((io.terminated[env] | io.truncated[env]) == 0) continue;
-    out.episode_samples.push_back(row * count + env);
-    out.episode_returns.push_back(io.episode_returns[env]);
-    out.episode_lengths.push_back(io.episode_lengths[env]);
-    append(io.episode_metrics, env, out.metric_count, out.episode_metrics);
+    // A step that only resets an environment ends again, with no length, and is no episode.
+    if (io.episode_lengths[env] > 0) {
+      out.episode_samples.push_back(row * count + env);
+      out.episode_returns.push_back(io.episode_returns[env]);
+      out.episode_lengths.push_back(io.episode_lengths[env]);
+      append(io.episode_metrics, env, out.metric_count, out.episode_metrics);
+    }
     if (io.truncated[env] == 0) continue;
     out.final_samples.push_back(row * count + env);
     append(io.final_observations, env, out.final_size(), out.final_observations);
@@ -65,8 +66,9 @@ absl::StatusOr<std::vector<wire::Fragment>> Actor::Run(Device device, const Coll
   }
   Simulation& simulation = scene_->simulation;
   Trajectories& out = *trajectories_;
-  if (collect.env_state) TROUPE_RETURN_IF_ERROR(simulation.Load(device, *collect.env_state));
   const int64_t first_step = collect.batch * out.steps;
+  if (collect.env_state)
+    TROUPE_RETURN_IF_ERROR(simulation.Load(device, *collect.env_state, first_step));
   simulation.SetStep(device, first_step);
   const bool records = keep_ && ((collect.batch + 1) % kind_.recorder.every_iterations == 0 ||
                                  collect.batch + 1 == FinalVersion(config_));
@@ -93,6 +95,8 @@ absl::StatusOr<std::vector<wire::Fragment>> Actor::Run(Device device, const Coll
     }
     fragment.set_collect_seconds(stopwatch.Seconds());
   }
+  simulation.environments().TakeNotes(fragments.front());
+  TROUPE_RETURN_IF_ERROR(simulation.environments().status());
   return fragments;
 }
 
@@ -102,9 +106,9 @@ absl::StatusOr<wire::Scores> Actor::Run(Device device, const Evaluate& evaluate)
   ToWire(evaluate.episodes, scores.mutable_episodes());
   *scores.mutable_metric_names() = kind_.spaces.episode_metrics();
   const auto [begin, end] = evaluate.episodes;
-  for (int64_t first = begin; first < end; first += kEpisodesAtOnce) {
+  for (int64_t first = begin; first < end; first += kind_.episodes_at_once) {
     TROUPE_RETURN_IF_ERROR(
-        ScoreEpisodes(device, {first, std::min(end, first + kEpisodesAtOnce)}, scores));
+        ScoreEpisodes(device, {first, std::min(end, first + kind_.episodes_at_once)}, scores));
   }
   return scores;
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from troupe import _hub
 from troupe._config import parse_config
+from troupe._errors import InputError
 from troupe._examples import Wording
 from troupe._launcher import Registration, help_of, run_launcher
 from troupe._prompts import PromptLoader, Prompts
