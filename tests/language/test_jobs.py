@@ -63,6 +63,7 @@ def test_grpo_learns_through_the_death_of_a_learner(bench):
     assert metrics[0]["validation/mean_return"] < 0.15
     assert summary["eval"]["episodes"] == 100
     assert summary["eval"]["mean_return"] > 0.9
+    assert summary["eval"]["metrics"]["reward/exact_match"] == summary["eval"]["mean_return"]
     assert any(
         sample["completion"] == sample["prompt"][1] == sample["answer"]
         for sample in samples(job, f"validation_{summary['iteration']}")
@@ -141,7 +142,8 @@ import os
 def fragile(completion, answer, prompt):
     if os.path.exists("broken") or noise(completion, answer, prompt) < 0.1:
         raise ValueError("no verdict")
-    return float("nan") if noise(completion, answer, prompt) < 0.15 else noise(completion, answer, prompt)
+    value = noise(completion, answer, prompt)
+    return float("nan") if value < 0.15 else value
 """
     settings = SMALL | {"reward.functions": "[]", "train.total_iterations": 10**6}
     settings["algorithm.group_size"] = 16
