@@ -419,3 +419,17 @@ def test_a_job_outlives_a_real_time_limit(bench, warning):
     run = submit(bench, settings, "--slurm-job-time", 1, "--pre-timeout-signal", warning)
     first = run.wait_for_restart(1)
     assert run.wait_for_restart(2) > first > 0
+
+
+@pytest.mark.slow
+def test_a_python_environment_is_first_made_on_a_node(bench):
+    repo = bench.folder / "repo"
+    repo.mkdir()
+    (repo / "simulator.py").write_text(
+        "import os, gymnasium\n"
+        "os.environ['SLURM_JOB_ID']\n"
+        "def make(): return gymnasium.make('FrozenLake-v1')\n"
+    )
+    run = submit(bench, SHORT | {"env.id": "simulator:make"}, "--repo-root-path", repo, "--copycode")
+    (repo / "simulator.py").unlink()
+    assert run.finish()["eval"]["episodes"] == 100

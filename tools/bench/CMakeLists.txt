@@ -6,3 +6,6 @@ add_dependencies(network_bench troupe_libtorch)
 
 add_executable(controller_load EXCLUDE_FROM_ALL controller_load.cc)
 target_link_libraries(controller_load PRIVATE troupe_replica)
+
+add_executable(bridge_bench EXCLUDE_FROM_ALL bridge_bench.cc)
+target_link_libraries(bridge_bench PRIVATE troupe_envs)
