@@ -39,11 +39,13 @@ RUN cmake --preset cuda -DTROUPE_BUILD_TESTS=OFF -DTROUPE_BUNDLE_LIBRARIES=OFF \
     --target dispatch_job troupe troupe_libtorch \
  && cmake --install build/cuda --prefix /opt/troupe
 
-# For language models. It stands apart from /opt/troupe, because Arrow needs another gRPC.
+# For language models and Python environments. It stands apart from /opt/troupe, because Arrow needs another gRPC.
 FROM base AS python-environment
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
 COPY tools/python/environment.yml /tmp/
-RUN micromamba create --yes --prefix /opt/troupe-python --file /tmp/environment.yml
+COPY tools/python/gymnasium/environment.yml /tmp/gymnasium.yml
+RUN micromamba create --yes --prefix /opt/troupe-python --file /tmp/environment.yml \
+ && micromamba install --yes --prefix /opt/troupe-python --file /tmp/gymnasium.yml
 
 FROM base AS runtime
 COPY --from=python-environment /opt/troupe-python /opt/troupe-python

@@ -10,6 +10,7 @@ dependencies:
   - datasets=5.0.1
   - jinja2=3.1.6
   - peft=0.18.1
+  - gymnasium=1.2.3
   - pytest=9.1.1
   - psutil=7.2.2
   - pip
