@@ -43,7 +43,7 @@ RUN cmake --preset cuda -DTROUPE_BUILD_TESTS=OFF -DTROUPE_BUNDLE_LIBRARIES=OFF \
 FROM base AS python-environment
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
 COPY tools/python/environment.yml /tmp/
-COPY tools/python/gymnasium/environment.yml /tmp/gymnasium.yml
+COPY tools/python/gymnasium.yml /tmp/gymnasium.yml
 RUN micromamba create --yes --prefix /opt/troupe-python --file /tmp/environment.yml \
  && micromamba install --yes --prefix /opt/troupe-python --file /tmp/gymnasium.yml
 

@@ -27,7 +27,9 @@ def samples(bench):
 
 def troubled(bench, trouble, settings=None, **kwargs):
     keys = {f"env.kwargs.{name}": value for name, value in (kwargs | {"trouble": trouble}).items()}
-    return bench.start(SHORT | {"env.id": "sample_envs:Troubled"} | keys | (settings or {}), rollouts=1)
+    return bench.start(
+        SHORT | {"env.id": "sample_envs:Troubled"} | keys | (settings or {}), rollouts=1
+    )
 
 
 def test_ppo_learns_choices_and_logs_what_the_environment_reports(bench):
@@ -115,10 +117,10 @@ def test_copycode_keeps_the_module_and_a_resume_holds_it_to_its_spaces(bench):
     ("settings", "message"),
     [
         ({"env.id": "LunarLander-v2"}, 'its successor, "LunarLander-v3"'),
-        ({"env.id": "Taxi-v3", "algorithm.name": "sac"}, "dqn"),
+        ({"env.id": "FrozenLake-v1", "algorithm.name": "sac"}, "dqn"),
         ({"env.kwargs.sutton_barto_reward": "true"}, '"gymnasium:CartPole-v1"'),
         ({"env.id": "CartPol-v1", "python.executable": "/no/python"}, 'did you mean "CartPole-v1"'),
-        ({"env.id": "Taxi-v3", "python.executable": "./bare"}, "pip install"),
+        ({"env.id": "FrozenLake-v1", "python.executable": "./bare"}, "pip install"),
         (
             {
                 "env.id": "sample_envs:Troubled",

@@ -430,6 +430,8 @@ def test_a_python_environment_is_first_made_on_a_node(bench):
         "os.environ['SLURM_JOB_ID']\n"
         "def make(): return gymnasium.make('FrozenLake-v1')\n"
     )
-    run = submit(bench, SHORT | {"env.id": "simulator:make"}, "--repo-root-path", repo, "--copycode")
+    run = submit(
+        bench, SHORT | {"env.id": "simulator:make"}, "--repo-root-path", repo, "--copycode"
+    )
     (repo / "simulator.py").unlink()
     assert run.finish()["eval"]["episodes"] == 100

@@ -17,7 +17,9 @@ class Reach(gymnasium.Env):
     def __init__(self, num_envs, compute_final_obs=False):
         self.num_envs, self.compute_final_obs = num_envs, compute_final_obs
         sizes = {"policy": 3, "critic": 4, "debug": 1}
-        self.single_observation_space = Dict({k: Box(-np.inf, np.inf, (n,)) for k, n in sizes.items()})
+        self.single_observation_space = Dict(
+            {k: Box(-np.inf, np.inf, (n,)) for k, n in sizes.items()}
+        )
         self.single_action_space = Box(-np.inf, np.inf, (2,))
         self.observation_manager = types.SimpleNamespace(
             active_terms={"policy": ["goal", "bias"]}, group_obs_term_dim={"policy": [(2,), (1,)]}
@@ -48,4 +50,10 @@ class Reach(gymnasium.Env):
                 self.extras["final_obs"] = self.observe(self.state.clone())
             self.extras["log"] = {"Episode_Reward/reach": rewards.mean(), "Curriculum/level": 2}
             self.begin(time_outs)
-        return self.observe(self.state), rewards, torch.zeros_like(time_outs), time_outs, self.extras
+        return (
+            self.observe(self.state),
+            rewards,
+            torch.zeros_like(time_outs),
+            time_outs,
+            self.extras,
+        )

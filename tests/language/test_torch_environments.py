@@ -16,7 +16,9 @@ REACH = "tests.language.isaac_like:Reach"
     ("has_final", "clock"), [(True, 5), pytest.param(False, 4, marks=pytest.mark.slow)]
 )
 def test_groups_terms_time_outs_and_extras(bridge, has_final, clock):
-    link = bridge(REACH, python__executable=sys.executable, env__kwargs__compute_final_obs=has_final)
+    link = bridge(
+        REACH, python__executable=sys.executable, env__kwargs__compute_final_obs=has_final
+    )
     assert [(t["name"], t["shape"]) for t in link.spaces["observation_terms"]] == [
         ("goal", [2]),
         ("bias", [1]),

@@ -35,7 +35,8 @@ class Bridge:
 
     def start(self, count, first=0, step=0, evaluates=False, renders=False):
         self._count = count
-        self.ask("make", dict(first=first, count=count, evaluates=evaluates, renders=renders))
+        shape = {"first": first, "count": count, "evaluates": evaluates, "renders": renders}
+        self.ask("make", shape)
         return self.reset(step)
 
     def reset(self, step=0):

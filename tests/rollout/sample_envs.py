@@ -69,7 +69,10 @@ class Bandit(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.shown = {"near": self.np_random.integers(-1, 2), "far": self.np_random.integers(7, 9, 1)}
+        self.shown = {
+            "near": self.np_random.integers(-1, 2),
+            "far": self.np_random.integers(7, 9, 1),
+        }
         return self.shown, {}
 
     def step(self, action):

@@ -13,7 +13,9 @@ from troupe._errors import InputError
 SAMPLES = "tests.rollout.sample_envs"
 BOX = spaces.Box(-1, 1, (2,))
 NESTED = spaces.Dict(
-    arm=spaces.Dict(angles=spaces.Box(-np.inf, np.inf, (2, 3), np.float64), grip=spaces.MultiBinary(2)),
+    arm=spaces.Dict(
+        angles=spaces.Box(-np.inf, np.inf, (2, 3), np.float64), grip=spaces.MultiBinary(2)
+    ),
     cell=spaces.Discrete(4, start=-2),
     pair=spaces.Tuple([spaces.MultiDiscrete([[2, 3]], start=[[5, -1]]), spaces.Box(0, 9, (), int)]),
 )
@@ -48,7 +50,9 @@ def test_observations_are_flattened_as_gymnasium_flattens_them():
         (spaces.Discrete(3, start=-1), [0], -1, {"action_choices": 3}),
         (spaces.MultiBinary(2), [1, 0], [1, 0], {"action_branches": [2, 2]}),
         (
-            spaces.Dict(a=spaces.Discrete(2, start=5), b=spaces.MultiDiscrete([3, 4], start=[0, 1])),
+            spaces.Dict(
+                a=spaces.Discrete(2, start=5), b=spaces.MultiDiscrete([3, 4], start=[0, 1])
+            ),
             [1, 2, 3],
             {"a": 6, "b": [2, 4]},
             {"action_branches": [2, 3, 4]},
@@ -124,8 +128,11 @@ def test_an_environment_that_cannot_be_trained_on_says_why(oddity, message):
         (["launcher"], r"troupe.launch\(env="),
         (["builtins:object"], "make a gymnasium.Env"),
         (["gymnasium:Pendulum-v1", "{gravity = 1}"], "no keyword argument gravity; it takes"),
-        (["Taxi-v3", "{}", '["TimeLimt"]'], 'item 1 of env.wrappers: .*did you mean "TimeLimit"'),
-        (["Taxi-v3", "{}", "[{stack_size = 2}]"], "give a name, or a table like"),
+        (
+            ["FrozenLake-v1", "{}", '["TimeLimt"]'],
+            'item 1 of env.wrappers: .*did you mean "TimeLimit"',
+        ),
+        (["FrozenLake-v1", "{}", "[{stack_size = 2}]"], "give a name, or a table like"),
         ([f"{SAMPLES}:counters", "{num_envs = 4}"], "set env.num_envs"),
         ([f"{SAMPLES}:counters", "{}", "[]", 5], "keeps its own time"),
         ([f"{SAMPLES}:counters", "{mode = 'x'}"], r"(?s)Traceback.*sample_envs.py.*ValueError"),

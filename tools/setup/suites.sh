@@ -20,7 +20,7 @@ run_suites() (
     ctest_flags+=(--tests-regex "$pattern" --no-tests=ignore)
     pytest_flags+=(-k "$pattern")
   fi
-  ensure_environment "$troupe_root/tools/python/gymnasium/environment.yml"
+  ensure_environment "$troupe_root/tools/python/gymnasium.yml"
   ctest "${ctest_flags[@]}" --parallel "$(core_count)" || ctest_status=$?
   python -m pytest "${pytest_flags[@]}" --ignore=tests/language tests || pytest_status=$?
   ensure_environment "$language_yml"

@@ -43,7 +43,7 @@ def workloads() -> list[str]:
 def run(names: list[str], options: Options) -> Report:
     if subprocess.run([harness.ROOT / "run", "build", "bridge_bench"]).returncode != 0:
         raise BenchError("could not build bridge_bench")
-    python = harness.python_of(harness.ROOT / "tools/python/gymnasium/environment.yml")
+    python = harness.python_of(harness.ROOT / "tools/python/gymnasium.yml")
     keys = [f"env.id={_ID}", f"env.num_envs={_ENVS}", f"python.executable={python}"]
     speeds: dict[str, list[float]] = {}
     peers = {f"Gymnasium's `{mode.title()}VectorEnv`": mode for mode in ("sync", "async")}

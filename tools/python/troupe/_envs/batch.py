@@ -41,9 +41,9 @@ class Batch:
         if (count := lookup(env, "num_envs")) not in (None, self._count):
             raise InputError(f"asked for num_envs = {self._count}, it made {count}; pass it on")
         self._mode = mode_of(env)
-        # These can be reset in part before their next step would do it. Others may ignore the
-        # mask, and their wrappers count on that step.
-        if self._mode == _NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
+        # These, since they have had modes, can be reset in part before their next step would do it.
+        # Others may ignore the mask, and wrappers count on that step.
+        if declared_mode(env) == _NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
             self._mode = _DISABLED
         self._torch_device = None
         self._name = ""

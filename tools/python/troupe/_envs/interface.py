@@ -77,9 +77,15 @@ class Interface:
         }
 
 
-def _divided(terms: list[Term], names: Sequence[str], shapes: Sequence[Sequence[int]]) -> list[Term]:
+def _divided(
+    terms: list[Term], names: Sequence[str], shapes: Sequence[Sequence[int]]
+) -> list[Term]:
     """A manager's terms, if they make up the one vector that `terms` has."""
-    if len(terms) > 1 or "choices" in terms[0] or terms[0]["shape"] != [sum(map(math.prod, shapes))]:
+    if (
+        len(terms) > 1
+        or "choices" in terms[0]
+        or terms[0]["shape"] != [sum(map(math.prod, shapes))]
+    ):
         return terms
     pairs = zip(names, shapes, strict=True)
     return [{"name": name, "shape": list(map(int, shape))} for name, shape in pairs]

@@ -45,12 +45,15 @@ class Memory:
     @classmethod
     def private(cls, interface: Interface, count: int) -> Self:
         last = interface.critic or interface.policy
-        widths = (interface.actions.width, interface.policy.width, last.width, last.width)
-        return cls(
-            *(np.zeros((count, width), np.float32) for width in widths),
-            np.zeros(count, np.float32),
-            *(np.zeros(count, np.bool_) for _ in _FLAGS),
-        )
+        shapes = {
+            "actions": (count, interface.actions.width),
+            "observations": (count, interface.policy.width),
+            "critic_observations": (count, last.width),
+            "final_observations": (count, last.width),
+            "rewards": (count,),
+        }
+        arrays = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        return cls(**arrays, **{name: np.zeros(count, np.bool_) for name in _FLAGS})
 
     def put_frame(self, pixels: bytes) -> None:
         """Behind the arrays."""

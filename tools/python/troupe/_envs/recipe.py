@@ -62,7 +62,9 @@ def _source_of(request: Request) -> EnvSpec | Factory:
     registration = run_script(request.argv) if request.argv else None
     supplied = registration.env if registration else None
     if supplied is None and request.id == "launcher":
-        raise InputError("no launcher supplies one; name a script that calls troupe.launch(env=...)")
+        raise InputError(
+            "no launcher supplies one; name a script that calls troupe.launch(env=...)"
+        )
     if supplied is None or isinstance(supplied, str):
         return _find(supplied or request.id, request.built_in)
     if not callable(supplied):
@@ -137,7 +139,9 @@ class Recipe:
         if isinstance(source, EnvSpec):
             if self.batched:
                 return gymnasium.make_vec(source.id, **kwargs)
-            _check_keywords(source.entry_point, kwargs, inspect.signature(gymnasium.make).parameters)
+            _check_keywords(
+                source.entry_point, kwargs, inspect.signature(gymnasium.make).parameters
+            )
             limit = {"max_episode_steps": self._limit} if self._limit else {}
             return self._checked(gymnasium.make(source.id, **(kwargs | limit)))
         _check_keywords(source, kwargs)
