@@ -52,7 +52,8 @@ def _find(name: str, built_in: Sequence[str]) -> EnvSpec | Factory:
     if not colon:
         return names.registered(name, built_in)
     module = names.import_module(module_name)
-    if rest in gymnasium.registry or not rest.replace(".", "_").isidentifier():
+    lacks_version = not hasattr(module, rest) and names.newest_version(rest)
+    if rest in gymnasium.registry or lacks_version or not rest.replace(".", "_").isidentifier():
         return names.registered(rest, built_in)
     factory: Factory = names.attribute(module, rest)
     return factory
