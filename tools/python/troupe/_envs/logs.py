@@ -16,6 +16,10 @@ class Logs:
 
     def add(self, name: str, value: Any) -> None:
         """Takes a number or an array of them, and passes over anything else."""
+        if isinstance(value, np.ndarray) and value.dtype == np.object_:
+            for item in value.flat:  # Gymnasium's vectors keep NumPy's booleans so.
+                self.add(name, item)
+            return
         if isinstance(value, numbers.Real):
             total, count = float(value), 1
         elif hasattr(value, "detach"):
