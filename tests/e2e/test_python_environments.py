@@ -81,6 +81,13 @@ def test_a_slow_start_has_a_deadline_of_its_own(bench):
     assert "estart" not in job.output()
 
 
+def test_an_episode_that_never_ends_is_announced_and_cut_off(bench):
+    settings = {"env.id": "sample_envs:Endless", "eval.max_episode_steps": 50, "env.workers": 1}
+    job = bench.train(SHORT | settings, rollouts=1)
+    assert "no time limit" in job.output()
+    assert job.summary()["eval"]["mean_return"] == 50
+
+
 def test_workers_end_with_a_rollout_that_is_killed(bench):
     job = bench.start(ENDLESS | {"env.id": "sample_envs:Counter", "env.workers": 1}, rollouts=1)
     job.wait_for_steps()

@@ -77,6 +77,10 @@ def newest_version(env_id: str) -> str | None:
     return max(specs, key=lambda spec: spec.version).id if specs else None
 
 
+def _is_current(env_id: str) -> bool:
+    return newest_version(env_id) in (None, env_id)
+
+
 def registered(env_id: str, built_in: Sequence[str]) -> EnvSpec:
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
@@ -85,7 +89,7 @@ def registered(env_id: str, built_in: Sequence[str]) -> EnvSpec:
         if version and int(version) < gymnasium.registry[newest].version:
             raise InputError(f'{env_id} is retired; use its successor, "{newest}"')
         raise InputError(f'there is no environment "{env_id}"; use its newest version, "{newest}"')
-    near = did_you_mean(env_id, [*built_in, *gymnasium.registry])
+    near = did_you_mean(env_id, [*built_in, *filter(_is_current, gymnasium.registry)])
     raise InputError(
         f'there is no environment "{env_id}"{near}; use a built-in one ({", ".join(built_in)}), '
         "an id that Gymnasium knows, MODULE:ID for one that a module registers, or MODULE:CLASS"
