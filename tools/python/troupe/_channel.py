@@ -34,9 +34,22 @@ class Channel:
 
     def serve(self, service: object) -> None:
         """Answers requests with the methods of `service`, until the other end closes."""
-        for line in self._socket.makefile("rb"):
-            text = json.dumps(_answer(service, json.loads(line)), ensure_ascii=False)
-            self._socket.sendall(text.encode(errors="replace") + b"\n")
+        last = b""
+        request: dict[str, Any] = {}
+        # An environment's every step is the same request, and has no result: neither needs JSON.
+        with open(self._socket.fileno(), "rb", closefd=False) as lines:
+            for line in lines:
+                if line != last or request["arguments"]:
+                    last, request = line, json.loads(line)
+                answer = _answer(service, request)
+                self._socket.sendall(_NOTHING if answer == {"result": None} else _line(answer))
+
+
+def _line(answer: dict[str, Any]) -> bytes:
+    return json.dumps(answer, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+
+_NOTHING = _line({"result": None})
 
 
 def _answer(service: object, request: dict[str, Any]) -> dict[str, Any]:

@@ -20,17 +20,21 @@ class Singles:
         self._memory = memory
         self._one_episode = one_episode
         self._first = 0
+        self._stale = True  # The memory may hold the end of an episode.
         self._playing: list[int] = []
 
     def reset(self, first: int, seeds: Sequence[int]) -> None:
         """Starts one environment for each seed. `first` is the job's index of the first."""
         self._first = first
+        self._stale = True
         self._playing = list(range(len(seeds)))
         self._observe([self._reset(row, seed) for row, seed in enumerate(seeds)], self._playing)
 
     def step(self) -> None:
         memory, playing = self._memory, self._playing
-        memory.rewards[:] = memory.terminated[:] = memory.truncated[:] = 0
+        if self._stale:
+            memory.rewards[:] = memory.terminated[:] = memory.truncated[:] = 0
+            self._stale = False
         if not playing:
             return
         actions = self.interface.actions.for_each(memory.actions)
@@ -72,6 +76,7 @@ class Singles:
     def _end(self, row: int, observation: Any, terminated: bool, info: Any) -> None:
         # An episode that ends by itself at its time limit has no future to estimate.
         (self._memory.terminated if terminated else self._memory.truncated)[row] = True
+        self._stale = True
         last = self.interface.critic or self.interface.policy
         self._memory.final_observations[row] = last.of_each([observation])[0]
         if info and "is_success" in info:

@@ -1,6 +1,7 @@
 """Between Gymnasium's spaces and the rows of float32 that a policy reads and writes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -33,7 +34,7 @@ class Leaf:
     choices: Array | None  # These two are None for a Box.
     starts: Array | None
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.space.shape)
 
@@ -169,6 +170,7 @@ class Actions:
     def __init__(self, space: Any) -> None:
         self._space = space
         self.leaves = list(_leaves(space, (), 0, "action"))
+        self._is_plain_choice = isinstance(space, spaces.Discrete) and space.start == 0
         self.width = sum(leaf.size for leaf in self.leaves)
         widths = (leaf.size if leaf.choices is None else leaf.choices.sum() for leaf in self.leaves)
         _check_width("action", int(sum(widths)))
@@ -192,6 +194,8 @@ class Actions:
         return _assemble(self._space, map(convert, self._parts(rows)))
 
     def for_each(self, rows: Array) -> Any:
+        if self._is_plain_choice:
+            return list(rows[:, 0].astype(self._space.dtype))
         parts = self._parts(rows)
         if not self.leaves[0].path:
             return parts[0]
