@@ -179,6 +179,35 @@ TEST(SimulatedGpusTest, SeveralLearnersAgreeWithOneAndRecoverFromAFailedSum) {
   });
 }
 
+TEST_F(SimulatedGpuTest, AWarmOffPolicyUpdateIsGraphsAloneAndLearnsAsTheCpuDoes) {
+  for (const auto& [name, graphs] :
+       {std::pair("sac", 4), std::pair("td3", 3), std::pair("ddpg", 4), std::pair("dqn", 2)}) {
+    const wire::Spaces spaces = SmallSpaces(std::string_view(name) != "dqn");
+    const auto counts = [&](const std::string& ratio) {
+      const Config config =
+          SmallConfigOf(name, {"model.backend=libtorch", "algorithm.warmup_env_steps=0",
+                               "algorithm.updates_per_step=" + ratio});
+      const auto cpu = Must(learner::MakeAlgorithm(config, spaces));
+      const auto gpu = Must(learner::MakeAlgorithm(config, spaces, &gpu_));
+      cpu->Initialize();
+      gpu->Initialize();
+      const Trajectories batch = learner::RandomBatch(config, spaces, cpu->policy(), 0);
+      for (const int version : {0, 1}) learner::TrainAlone(*cpu, batch, version);
+      learner::TrainAlone(*gpu, batch, 0, device_);
+      const std::array before = {gpu_.replays(), gpu_.launches(), gpu_.waits(), gpu_.allocations()};
+      learner::TrainAlone(*gpu, batch, 1, device_);
+      const Table expected = learner::StateOf(*cpu);
+      for (const auto& [tensor, values] : learner::StateOf(*gpu))
+        EXPECT_TRUE(Close(values, expected.at(tensor), 1e-4)) << name << ", " << tensor;
+      return std::array{gpu_.replays() - before[0], gpu_.launches() - before[1],
+                        gpu_.waits() - before[2], gpu_.allocations() - before[3]};
+    };
+    const auto few = counts("0.1");
+    EXPECT_EQ(counts("0.2"), (std::array<int64_t, 4>{int64_t{28} * graphs, few[1], few[2], 0}))
+        << name;
+  }
+}
+
 // The simulation is worth only what it catches.
 TEST_F(SimulatedGpuTest, CatchesWhatAGpuWouldNotForgive) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");

@@ -110,7 +110,11 @@ class OnPolicy(Reference):
             values = self.critic(observations).squeeze(-1)
             next_values = self.critic(batch.successors).squeeze(-1) * ~batch.terminated
             errors = batch.rewards + settings.gamma * next_values - values
-            fade = settings.gamma * settings.gae_lambda * (~batch.terminated & ~batch.truncated).double()
+            fade = (
+                settings.gamma
+                * settings.gae_lambda
+                * (~batch.terminated & ~batch.truncated).double()
+            )
             advantages = errors.clone()
             for step in reversed(range(len(errors) - 1)):
                 advantages[step] += fade[step] * advantages[step + 1]
@@ -200,7 +204,9 @@ class OffPolicy(Reference):
 class Dqn(OffPolicy):
     def __init__(self, config, space):
         super().__init__(config, space)
-        self.values, self.target = self.with_target("actor", mlp(space.observations, *space.choices))
+        self.values, self.target = self.with_target(
+            "actor", mlp(space.observations, *space.choices)
+        )
         self.descent = self.optimizer(self.values.parameters())
 
     def count_step(self):

@@ -1,4 +1,5 @@
 troupe_test(ppo SOURCES ppo_test.cc DEPS troupe_algorithms troupe_config)
+troupe_test(replay SOURCES replay_test.cc DEPS troupe_algorithms troupe_config)
 troupe_test(trainer SOURCES trainer_test.cc DEPS troupe_learner troupe_rollout)
 troupe_test(step_allocation SOURCES allocation_test.cc DEPS troupe_checks)
 

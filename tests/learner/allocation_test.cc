@@ -107,5 +107,31 @@ TEST_F(StepAllocationTest, AWarmMinibatchStepAllocatesNothing) {
   }
 }
 
+TEST_F(StepAllocationTest, AWarmOffPolicyUpdateAllocatesNothing) {
+  for (const std::string name : {"sac", "td3", "ddpg", "dqn"}) {
+    const wire::Spaces spaces = SmallSpaces(name != "dqn");
+    const auto warm_iteration = [&](Collective& ring, const std::string& ratio) {
+      const Config config = SmallConfigOf(
+          name, {"algorithm.updates_per_step=" + ratio, "model.normalize_observations=true"});
+      const auto algorithm = Must(MakeAlgorithm(config, spaces));
+      algorithm->Initialize();
+      const Trajectories batch =
+          ShareOf(RandomBatch(config, spaces, algorithm->policy(), 0), spaces, ring);
+      int64_t before = 0;
+      for (int64_t version = 0; version < 2; ++version) {
+        wire::Record record;
+        before = allocations;
+        EXPECT_TRUE(algorithm->Train({}, batch, version, ring, record).ok());
+      }
+      return allocations - before;
+    };
+    for (const int learners : {1, 2}) {
+      OnRanks(learners, [&](Collective& ring) {
+        EXPECT_EQ(warm_iteration(ring, "0.5"), warm_iteration(ring, "0.1")) << name;
+      });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace troupe::learner

@@ -221,6 +221,111 @@ TEST_F(TrainerTest, MoreLearnersGoOnFromOneLearnersSnapshot) {
   }
 }
 
+// Each of the other algorithms, with all the state that it can have. A replay overflows.
+class OtherAlgorithmTest : public TrainerTest, public testing::WithParamInterface<std::string> {
+ protected:
+  Config Job(const Settings& more = {}) const {
+    Settings settings = {"model.normalize_observations=true", "optimizer.schedule=linear",
+                         "train.max_lag=1"};
+    if (GetParam() != "a2c") {
+      settings.insert(settings.end(), {"replay.max_steps=500", "algorithm.warmup_env_steps=150",
+                                       "algorithm.updates_per_step=0.05"});
+    }
+    if (GetParam() == "dqn") settings.emplace_back("algorithm.target_every_env_steps=300");
+    return SmallConfigOf(GetParam(), settings, more);
+  }
+
+  const EnvironmentKind& kind_ = GetParam() == "dqn" ? cartpole_ : pendulum_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, OtherAlgorithmTest, testing::Values("a2c", "sac", "td3", "ddpg", "dqn"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(OtherAlgorithmTest, ARestoreFromACheckpointAtEveryIterationChangesNoBit) {
+  Member unbroken(Job(), kind_, *store_);
+  ASSERT_OK(unbroken.Start());
+  Restore restore = Save(*unbroken.snapshot());
+  for (int i = 0; i < 8; ++i) {
+    Member resumed(Job(), kind_, *store_);
+    ASSERT_OK(resumed.Start(restore));
+    unbroken.Iterate();
+    resumed.Iterate();
+    ASSERT_EQ(resumed.State(), unbroken.State()) << "iteration " << i;
+    restore = Save(*resumed.snapshot());
+  }
+}
+
+TEST_P(OtherAlgorithmTest, AnAbandonedBatchChangesNothing) {
+  Member member(Job(), kind_, *store_);
+  ASSERT_OK(member.Start());
+  for (int i = 0; i < 3; ++i) member.Iterate();
+  const SnapshotPtr held = member.snapshot();
+  const Table before = TableOf(Flatten(*held));
+  for (int i = 0; i < 4; ++i) member.Iterate();
+  const Table expected = member.State();
+  EXPECT_EQ(TableOf(Flatten(*held)), before);
+  for (const auto& [from, left] : {std::pair(held, 4), std::pair(SnapshotPtr(), 7)}) {
+    ASSERT_OK(member.Start({.root = 0, .held = from, .checkpoint = {}}));
+    for (int i = 0; i < left; ++i) member.Iterate();
+    EXPECT_EQ(member.State(), expected);
+  }
+}
+
+TEST_P(OtherAlgorithmTest, MoreLearnersGoOnFromOneLearnersSnapshot) {
+  // One learner has no environment, and no row of a minibatch.
+  Settings settings = {"env.num_envs=2", "algorithm.steps_per_env=70"};
+  if (GetParam() != "a2c") settings.emplace_back("algorithm.minibatch_size=2");
+  const Config config = Job(settings);
+  Member alone(config, kind_, *store_);
+  ASSERT_OK(alone.Start());
+  for (int i = 0; i < 5; ++i) alone.Iterate();
+  const SnapshotPtr held = alone.snapshot();
+  alone.Iterate();
+
+  std::vector<Table> states(3);
+  WithRings(3, [&](const std::shared_ptr<Collective>& ring) {
+    Member member(config, kind_, *store_, ring);
+    ASSERT_OK(member.Start({1, ring->rank() == 1 ? held : nullptr, {}}));
+    member.Iterate();
+    states[ring->rank()] = member.State();
+  });
+  EXPECT_THAT(states, Each(states[0]));
+  for (const auto& [name, values] : alone.State()) {
+    EXPECT_TRUE(Close(states[0][name], values, 1e-4, 1e-3)) << name;
+  }
+}
+
+TEST_F(TrainerTest, UpdatesKeepTheirRatioToTheStepsAfterTheWarmUp) {
+  Member member(
+      SmallConfigOf("td3", {"algorithm.warmup_env_steps=200", "algorithm.updates_per_step=0.01"}),
+      pendulum_, *store_);
+  ASSERT_OK(member.Start());
+  std::vector<double> updates(8);
+  for (double& count : updates) count = Metric(member.Iterate(), "replay/updates");
+  EXPECT_THAT(updates, ElementsAre(0, 0, 2, 1, 2, 1, 1, 2));
+  EXPECT_THAT(member.State().at("learner/critic_adam.steps"), ElementsAre(9));
+  EXPECT_THAT(member.State().at("learner/actor_adam.steps"), ElementsAre(4));
+}
+
+TEST_F(TrainerTest, AnActionsValueLooksPastTheTimeLimit) {
+  Member member(
+      SmallConfigOf("dqn", {"algorithm.gamma=0.9", "optimizer.learning_rate=0.01",
+                            "algorithm.target_every_env_steps=1", "train.total_iterations=100"}),
+      KindOf<Treadmill>("Treadmill"), *store_);
+  ASSERT_OK(member.Start());
+  for (int i = 1; i < 100; ++i) member.Iterate();
+  EXPECT_NEAR(Metric(member.Iterate(), "critic/value"), 1 / (1 - 0.9), 0.3);
+}
+
+TEST_F(TrainerTest, AnOffPolicyJobWhoseEveryGradientOverflowsFails) {
+  const StepHook huge = [](Range envs, int64_t /*step*/, const StepBuffers& io) {
+    std::fill_n(io.rewards, envs.size(), 3e38F);
+  };
+  Member member(SmallConfigOf("sac"), WithHook(pendulum_, huge), *store_);
+  ASSERT_OK(member.Start());
+  EXPECT_THAT(member.Learn({member.Collect()}), FailsWith("the critic's gradient was not finite"));
+}
+
 TEST_F(TrainerTest, LearnersThatDisagreePublishNothing) {
   WithRings(2, [&](const std::shared_ptr<Collective>& ring) {
     Member member(SmallConfig({absl::StrCat("optimizer.epsilon=0.00", ring->rank() + 1)}),

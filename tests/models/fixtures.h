@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "models/policy.h"
@@ -17,19 +18,25 @@ namespace troupe {
 using Settings = std::vector<std::string>;
 
 // A job of 7 environments x 20 steps with small networks, changed by `settings` and then `more`.
-inline Config SmallConfig(const Settings& settings = {}, const Settings& more = {}) {
-  const Settings small = {"seed=11",
-                          "env.num_envs=7",
-                          "algorithm.steps_per_env=20",
-                          "algorithm.minibatch_size=50",
-                          "algorithm.epochs=3",
-                          "model.hidden_sizes=[12, 9]",
-                          "train.total_iterations=8"};
+inline Config SmallConfigOf(const std::string& algorithm, const Settings& settings = {},
+                            const Settings& more = {}) {
+  Settings small = {"seed=11",
+                    "env.num_envs=7",
+                    "algorithm.name=" + algorithm,
+                    "algorithm.steps_per_env=20",
+                    "model.hidden_sizes=[12, 9]",
+                    "train.total_iterations=8"};
+  if (algorithm != "a2c") small.emplace_back("algorithm.minibatch_size=50");
+  if (algorithm == "ppo") small.emplace_back("algorithm.epochs=3");
   std::vector<Override> overrides;
-  for (const Settings* group : {&small, &settings, &more}) {
+  for (const Settings* group : {&std::as_const(small), &settings, &more}) {
     for (const std::string& setting : *group) overrides.push_back(Must(ParseSetFlag(setting)));
   }
   return Must(LoadConfig("test", "", overrides)).config;
+}
+
+inline Config SmallConfig(const Settings& settings = {}, const Settings& more = {}) {
+  return SmallConfigOf("ppo", settings, more);
 }
 
 // Five observations, and either four choices or three continuous actions with unequal bounds.

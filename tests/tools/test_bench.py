@@ -1,6 +1,8 @@
+import json
 import math
 import subprocess
 import sys
+import tomllib
 import types
 from pathlib import Path
 
@@ -171,6 +173,19 @@ def test_sb3_gets_the_same_settings(config):
     assert [arguments["learning_rate"](remaining) for remaining in (1, 0)] == [1e-3, 5e-4]
     assert arguments["policy_kwargs"]["net_arch"] == {"pi": [64, 32], "vf": [64, 32]}
     assert arguments["policy_kwargs"]["log_std_init"] == math.log(2)
+
+
+def test_sb3_makes_as_many_sac_updates(build_dir, tmp_path):
+    program = build_dir / "bin/dispatch_job"
+    command = [program, "--config-path", harness.ROOT / "configs/bench/sac-small.toml"]
+    process.wall_seconds(
+        [*command, "--output-root-path", tmp_path, "--set=train.total_iterations=3"]
+    )
+    arguments = sb3.sac_arguments(tomllib.loads((tmp_path / "latest/config.toml").read_text()))
+    last = json.loads((tmp_path / "latest/metrics.jsonl").read_text().splitlines()[-1])
+    assert arguments["train_freq"] == arguments["gradient_steps"] == last["replay/updates"] == 50
+    assert (arguments["batch_size"], arguments["learning_starts"]) == (100, 100)
+    assert arguments["ent_coef"] == "auto_1.0"
 
 
 def test_sb3_declines_what_it_cannot_match(config):

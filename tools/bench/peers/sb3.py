@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO on one thread, with the settings of a resolved Troupe config."""
+"""Stable-Baselines3's PPO or SAC on one thread, with the settings of a resolved Troupe config."""
 
 import json
 import math
@@ -20,10 +20,12 @@ _EVAL_SEED_OFFSET = 1 << 30  # Beyond the seeds of the training environments.
 
 
 def unsupported(config: Config) -> str | None:
-    if config["algorithm"]["name"] != "ppo":
-        return "only its PPO is set up here"
+    if config["algorithm"]["name"] not in ("ppo", "sac"):
+        return "only its PPO and SAC are set up here"
     if config["optimizer"]["schedule"] == "adaptive":
         return "it has no adaptive learning rate"
+    if config["algorithm"]["name"] == "sac" and config["optimizer"]["max_grad_norm"]:
+        return "its SAC does not clip gradients"
     return None
 
 
@@ -44,6 +46,13 @@ def _schedule(config: Config, kind: str, first: float) -> float | Callable[[floa
     steps = total_steps(config)
     share = steps / (config["train"]["total_env_steps"] or steps)
     return lambda remaining: first * max(0.0, 1 - share * (1 - remaining))
+
+
+def _adam_arguments(optimizer: Config) -> dict[str, Any]:
+    return {
+        "betas": (float(optimizer["beta1"]), float(optimizer["beta2"])),
+        "eps": optimizer["epsilon"],
+    }
 
 
 def ppo_arguments(config: Config) -> dict[str, Any]:
@@ -69,31 +78,53 @@ def ppo_arguments(config: Config) -> dict[str, Any]:
         "policy_kwargs": {
             "net_arch": {"pi": model["hidden_sizes"], "vf": model["hidden_sizes"]},
             "log_std_init": math.log(model["initial_std"]),
-            "optimizer_kwargs": {
-                "betas": (float(optimizer["beta1"]), float(optimizer["beta2"])),
-                "eps": optimizer["epsilon"],
-            },
+            "optimizer_kwargs": _adam_arguments(optimizer),
+        },
+    }
+
+
+def sac_arguments(config: Config) -> dict[str, Any]:
+    """All of SAC's arguments but the activation."""
+    algorithm, optimizer = config["algorithm"], config["optimizer"]
+    temperature = algorithm["temperature"]
+    return {
+        "seed": config["seed"],
+        "device": "cpu",
+        "train_freq": algorithm["steps_per_env"],
+        "gradient_steps": round(algorithm["updates_per_step"] * _batch_size(config)),
+        "batch_size": algorithm["minibatch_size"],
+        "buffer_size": config["replay"]["max_steps"],
+        "learning_starts": algorithm["warmup_env_steps"],
+        "gamma": algorithm["gamma"],
+        "tau": algorithm["tau"],
+        "ent_coef": f"auto_{temperature}" if algorithm["learn_temperature"] else temperature,
+        "target_entropy": algorithm.get("target_entropy", "auto"),
+        "learning_rate": _schedule(config, optimizer["schedule"], optimizer["learning_rate"]),
+        "policy_kwargs": {
+            "net_arch": config["model"]["hidden_sizes"],
+            "optimizer_kwargs": _adam_arguments(optimizer),
         },
     }
 
 
 def _make_agent(config: Config) -> Any:
     import torch
-    from stable_baselines3 import PPO
+    from stable_baselines3 import PPO, SAC
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
     torch.set_num_threads(1)
     envs = make_vec_env(config["env"]["id"], config["env"]["num_envs"], seed=config["seed"])
     observations = config["model"]["normalize_observations"]
-    rewards = config["algorithm"]["normalize_rewards"]
+    rewards = config["algorithm"].get("normalize_rewards", False)
     if observations or rewards:
         gamma = config["algorithm"]["gamma"]
         envs = VecNormalize(envs, norm_obs=observations, norm_reward=rewards, gamma=gamma)
-    arguments = ppo_arguments(config)
+    is_sac = config["algorithm"]["name"] == "sac"
+    arguments = sac_arguments(config) if is_sac else ppo_arguments(config)
     activations = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU}
     arguments["policy_kwargs"]["activation_fn"] = activations[config["model"]["activation"]]
-    return PPO("MlpPolicy", envs, **arguments)
+    return (SAC if is_sac else PPO)("MlpPolicy", envs, **arguments)
 
 
 def _evaluate(agent: Any, config: Config) -> float | None:
