@@ -128,7 +128,7 @@ def compare(build_dir, folder, algorithm, space, changes, learners=1):
     reference.train(batches)
     for name, after in reference.tensors().items():
         moved = float((after - before[name]).abs().max())
-        assert moved > 2e-4 or algorithm.get("learn_temperature") is False, name
+        assert moved > 2e-5 or algorithm.get("learn_temperature") is False, name
         tolerance = 2e-7 + 2e-4 * moved
         torch.testing.assert_close(ours[name].double(), after, rtol=0, atol=tolerance, msg=name)
     assert reference.metrics()

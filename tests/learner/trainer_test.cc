@@ -319,7 +319,8 @@ TEST_F(TrainerTest, AnActionsValueLooksPastTheTimeLimit) {
 
 TEST_F(TrainerTest, AnOffPolicyJobWhoseEveryGradientOverflowsFails) {
   const StepHook huge = [](Range envs, int64_t /*step*/, const StepBuffers& io) {
-    std::fill_n(io.rewards, envs.size(), 3e38F);
+    std::fill_n(io.rewards, envs.size(), 1e30F);
+    std::fill_n(io.observations, 3 * envs.size(), 1e20F);
   };
   Member member(SmallConfigOf("sac"), WithHook(pendulum_, huge), *store_);
   ASSERT_OK(member.Start());
