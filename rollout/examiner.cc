@@ -4,6 +4,11 @@
 #include "runtime/store/checkpoint.h"
 
 namespace troupe::rollout {
+namespace {
+
+constexpr int kMaxTries = 3;
+
+}  // namespace
 
 absl::StatusOr<wire::Scores> Examiner::Run(const Examine& examine) {
   pulse_.Beat();
@@ -14,7 +19,12 @@ absl::StatusOr<wire::Scores> Examiner::Run(const Examine& examine) {
     return absl::DataLossError(store_.Describe(folder) + " has been replaced");
   }
   const auto weights = std::make_shared<const wire::Weights>(PolicyOf(*std::move(read)));
-  return actor_.Run({.pulse = &pulse_}, Evaluate{weights, {0, EvalEpisodes(config_)}, 1});
+  // DataLoss from here on is a Python worker that died, and another may not.
+  for (int tries = 1;; ++tries) {
+    absl::StatusOr<wire::Scores> scores =
+        actor_.Run({.pulse = &pulse_}, Evaluate{weights, {0, EvalEpisodes(config_)}, 1});
+    if (!absl::IsDataLoss(scores.status()) || tries == kMaxTries) return scores;
+  }
 }
 
 }  // namespace troupe::rollout

@@ -15,7 +15,7 @@ class Examiner {
   Examiner(const Config& config, const EnvironmentKind& kind, const Store& store)
       : config_(config), store_(store), actor_(config, kind, cancelled_) {}
 
-  // DataLoss if the checkpoint cannot be read.
+  // DataLoss if the checkpoint cannot be read, or its environments keep dying.
   absl::StatusOr<wire::Scores> Run(const Examine& examine);
 
   // Any thread may call these.

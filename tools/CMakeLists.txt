@@ -5,9 +5,9 @@ configure_file(job/default_config.h.in ${PROJECT_BINARY_DIR}/generated/tools/job
 
 troupe_library(job
                SOURCES job/checks.cc job/console.cc job/display.cc job/initial.cc job/interrupts.cc
-                       job/job.cc job/launcher.cc job/local.cc job/origin.cc job/paths.cc job/placement.cc
-                       job/plan.cc job/prepare.cc job/run_folder.cc job/stand_ins.cc
-                       job/python_environment.cc job/supervisor.cc
+                       job/job.cc job/launcher.cc job/local.cc job/origin.cc job/paths.cc
+                       job/placement.cc job/plan.cc job/prepare.cc job/python_environment.cc
+                       job/run_folder.cc job/saved_policy.cc job/stand_ins.cc job/supervisor.cc
                DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_language_files
                     troupe_models troupe_python troupe_store)
 troupe_library(slurm
@@ -16,16 +16,29 @@ troupe_library(slurm
                        slurm/step.cc slurm/steps.cc slurm/verdict.cc
                DEPS troupe_job ${CMAKE_DL_LIBS})
 
+troupe_library(evaluate
+               SOURCES evaluate/encoder.cc evaluate/evaluate.cc evaluate/report.cc
+                       evaluate/scenario.cc evaluate/score.cc evaluate/submit.cc evaluate/video.cc
+               DEPS troupe_controller_machine troupe_rollout troupe_slurm asio)
+
+troupe_library(onnx SOURCES export/onnx.proto DEPS troupe_proto)
+protobuf_generate(TARGET troupe_onnx IMPORT_DIRS ${PROJECT_SOURCE_DIR}
+                  PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated)
+troupe_library(export
+               SOURCES export/description.cc export/frozen_policy.cc export/onnx.cc
+                       export/safetensors.cc
+               DEPS troupe_models troupe_onnx troupe_store)
+
 # The programs are libraries, main included, so that tests can link them with environments added.
 troupe_library(dispatch_main
                SOURCES dispatch/flags.cc dispatch/main.cc dispatch/run_in_turn.cc dispatch/runs.cc
                        dispatch/submit.cc
                DEPS troupe_gpu troupe_slurm CLI11::CLI11)
 troupe_library(troupe_main
-               SOURCES troupe/download.cc troupe/export.cc troupe/logs.cc troupe/main.cc
-                       troupe/roles.cc troupe/steer.cc
-               DEPS troupe_controller troupe_language troupe_language_wire troupe_learner
-                    troupe_rollout troupe_slurm
+               SOURCES troupe/download.cc troupe/eval.cc troupe/export.cc troupe/export_model.cc
+                       troupe/logs.cc troupe/main.cc troupe/roles.cc troupe/steer.cc
+               DEPS troupe_controller troupe_evaluate troupe_export troupe_language
+                    troupe_language_wire troupe_learner troupe_rollout troupe_slurm
                     CLI11::CLI11 absl::failure_signal_handler absl::log_initialize)
 
 add_executable(dispatch_job $<TARGET_OBJECTS:troupe_dispatch_main>)

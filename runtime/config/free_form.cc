@@ -98,6 +98,8 @@ absl::Status SetWithin(Value& table, std::string_view path, Value value) {
 
 }  // namespace
 
+absl::StatusOr<std::string> InlineText(const Value& value) { return InlineText(value, 0); }
+
 absl::Status AssignFreeForm(const Key& key, const Value& value, Config& config) {
   if (key.rule->free_form() == KeyRule::TABLE && value.kind != Kind::kTable) {
     return absl::InvalidArgumentError(

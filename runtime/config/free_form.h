@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -8,6 +9,9 @@
 
 // Keys such as env.kwargs, whose contents are the user's own. Their field holds inline TOML.
 namespace troupe::config_internal {
+
+// `value` as one line of TOML.
+absl::StatusOr<std::string> InlineText(const Value& value);
 
 absl::Status AssignFreeForm(const Key& key, const Value& value, Config& config);
 

@@ -64,9 +64,12 @@ absl::StatusOr<std::span<char>> MakeRoom(wire::Tensor& tensor, int64_t bytes) {
 
 }  // namespace
 
-std::vector<std::string_view> SafetensorsPieces(const Tensors& tensors, std::string& header) {
+std::vector<std::string_view> SafetensorsPieces(
+    const Tensors& tensors, std::string& header,
+    const std::map<std::string, std::string>& metadata) {
   std::vector<std::string_view> pieces(1);
   Json entries = Json::object();
+  if (!metadata.empty()) entries["__metadata__"] = metadata;
   size_t offset = 0;
   for (const wire::Tensor& tensor : tensors) {
     const std::string_view bytes = pieces.emplace_back(BytesOf(tensor));

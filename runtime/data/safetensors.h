@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,7 +14,9 @@
 namespace troupe {
 
 // A file's bytes, as pieces that point into `header` and into the tensors.
-std::vector<std::string_view> SafetensorsPieces(const Tensors& tensors, std::string& header);
+std::vector<std::string_view> SafetensorsPieces(
+    const Tensors& tensors, std::string& header,
+    const std::map<std::string, std::string>& metadata = {});
 std::string EncodeSafetensors(const Tensors& tensors);
 
 // Keeps the header's order. The header may take 16 MiB, and tensors may not overlap or leave gaps.

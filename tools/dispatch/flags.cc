@@ -10,6 +10,7 @@
 #include "tools/job/flags.h"
 #include "tools/slurm/allocation.h"
 #include "tools/slurm/container.h"
+#include "tools/slurm/flags.h"
 
 namespace troupe {
 namespace {
@@ -72,43 +73,27 @@ class Parser {
 
   void AddSlurmFlags() {
     slurm::Options& slurm = flags_.slurm;
-    const auto add_count = [&](const char* name, auto& value, int low, int high, const char* help) {
-      return app_.add_option(name, value, help)
-          ->check(CLI::Range(low, high).description(""))
-          ->type_name("N");
-    };
     app_.option_defaults()->group(kSlurmGroup);
-    add_count("--ngpu-per-node", slurm.gpus_per_node, 0, kMaxGpusPerNode,
-              "GPUs that a node has (default: 8 if the config needs any, or else 0)");
-    add_count("--ncpu-per-node", slurm.cpus_per_node, 1, kMaxCpusPerNode,
-              "CPUs that a node has (default: as many as it takes)");
+    slurm::AddCount(app_, "--ngpu-per-node", slurm.gpus_per_node, 0, kMaxGpusPerNode,
+                    "GPUs that a node has (default: 8 if the config needs any, or else 0)");
+    slurm::AddCount(app_, "--ncpu-per-node", slurm.cpus_per_node, 1, kMaxCpusPerNode,
+                    "CPUs that a node has (default: as many as it takes)");
     CLI::Option* separate =
         app_.add_flag("--separate-roles", slurm.separate_roles, "Gives each role nodes of its own");
     app_.add_flag("--colocate", slurm.colocate, "Puts rollouts on the learners' GPUs")
         ->excludes(separate);
-    app_.add_option("--container,--cosmos-container", slurm.container,
-                    "Runs every process in it, with Pyxis")
-        ->type_name("IMAGE");
-    AddRepeatable(app_, "--mount-dirs", slurm.mounts, "Also mounts these in the container")
-        ->type_name("SOURCE[:TARGET],...");
-    add_count("--retries", slurm.retries, 0, 1000,
-              "Requeues after a failure (default: 3; in your own job, 0)");
-    add_count("--pre-timeout-signal", slurm.warning_seconds, 0, 65535,
-              "Checkpoints this long before the limit (default: 1200, or a quarter of a short one)")
+    slurm::AddContainerFlags(app_, slurm);
+    slurm::AddCount(app_, "--retries", slurm.retries, 0, 1000,
+                    "Requeues after a failure (default: 3; in your own job, 0)");
+    slurm::AddCount(
+        app_, "--pre-timeout-signal", slurm.warning_seconds, 0, 65535,
+        "Checkpoints this long before the limit (default: 1200, or a quarter of a short one)")
         ->type_name("SECONDS");
     app_.add_flag("--no-autoresume", slurm.no_autoresume,
                   "Ends the job then, and does not requeue it");
 
     app_.option_defaults()->group(kSubmitGroup);
-    app_.add_option("--slurm-partition", slurm.partition, "The partition")->type_name("NAME");
-    app_.add_option("--slurm-account", slurm.account, "The account")->type_name("NAME");
-    app_.add_option("--duration", slurm.hours, "The time limit (default: 4)")->type_name("HOURS");
-    app_.add_option("--slurm-job-time", slurm.job_time,
-                    "The same as sbatch takes it; beats --duration")
-        ->type_name("TIME");
-    AddRepeatable(app_, "--extra-sbatch-args", slurm.extra,
-                  "Passed to sbatch, such as --qos=high; repeatable")
-        ->type_name("OPTIONS");
+    slurm::AddSubmissionFlags(app_, slurm);
     app_.add_option("--submitted-run", flags_.submitted_run)->group("");
   }
 
@@ -146,10 +131,7 @@ class Parser {
     if (flags_.copy_code && !flags_.repo_root) {
       return absl::InvalidArgumentError("--copycode copies --repo-root-path; give that too");
     }
-    if (const double hours = flags_.slurm.hours.value_or(1);
-        !(hours >= 1.0 / 3600 && hours <= 1e5)) {
-      return absl::InvalidArgumentError("--duration takes hours, above 0 and up to 100000");
-    }
+    TROUPE_RETURN_IF_ERROR(slurm::CheckDuration(flags_.slurm));
     ChooseTarget();
     if (flags_.target == Target::kLocal) return absl::OkStatus();
     if (!flags_.slurm.container && !flags_.slurm.mounts.empty()) {
@@ -187,13 +169,10 @@ class Parser {
   }
 
   void ChooseTarget() {
-    const slurm::Options& slurm = flags_.slurm;
     flags_.target_named = target_.has_value();
-    const bool implied = slurm.gpus_per_node || slurm.container || !slurm.extra.empty() ||
-                         slurm.partition || slurm.account || slurm.job_time;
     if (target_ == "slurm" && slurm::InAllocation()) {
       flags_.target = Target::kAllocation;
-    } else if (target_ == "slurm" || (!target_ && implied)) {
+    } else if (target_ == "slurm" || (!target_ && slurm::ImplyTarget(flags_.slurm))) {
       flags_.target = Target::kSlurm;
       return;
     }

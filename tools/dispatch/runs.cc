@@ -8,6 +8,7 @@
 #include "runtime/config/budget.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/display.h"
+#include "tools/job/initial.h"
 #include "tools/job/prepare.h"
 #include "tools/job/run_folder.h"
 #include "tools/slurm/record.h"
@@ -124,6 +125,9 @@ absl::StatusOr<std::vector<Request>> ReadRequests(const Flags& flags) {
   if (!flags.launcher.empty()) {
     TROUPE_ASSIGN_OR_RETURN(job.launcher, FindLauncher(flags.launcher, repo_root));
   }
+  // After a requeue the run has its copy, and what --init-from names may have moved on or gone.
+  job.has_initial_weights =
+      flags.target == Target::kAllocation && slurm::NumberInEnvironment("SLURM_RESTART_COUNT") > 0;
   TROUPE_ASSIGN_OR_RETURN(request.job, DraftJob(job));
   const std::string& asked_root = request.job.output_root;
   request.root = flags.output_root.value_or(asked_root.empty() ? "outputs" : asked_root);
@@ -188,6 +192,11 @@ absl::StatusOr<FileLock> LockRun(const fs::path& run) {
 
 absl::StatusOr<OpenRun> Open(Request& request) {
   if (request.in_place) return SetUp(request, *request.in_place);
+  if (Job& job = request.job;
+      !job.initial && !job.origin && !job.config.train().init_from().empty()) {
+    TROUPE_RETURN_IF_ERROR(ReadInitialWeights(job));
+    if (IsPrepared(job.config)) TROUPE_RETURN_IF_ERROR(FitInitialWeights(job));
+  }
   TROUPE_ASSIGN_OR_RETURN(const fs::path run,
                           NewRunFolder(request.root, request.name, request.seed));
   absl::StatusOr<OpenRun> opened = SetUp(request, run);

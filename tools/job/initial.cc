@@ -139,7 +139,8 @@ absl::Status ReadInitialWeights(Job& job) {
   TROUPE_ASSIGN_OR_RETURN(Checkpoint checkpoint,
                           ReadCheckpoint(*OpenFolderStore(found.folder), "", {.wanted = IsTaken}));
   job.initial = {theirs.config, std::move(checkpoint.tensors)};
-  job.source.config.mutable_train()->set_init_from(found.folder.string());
+  for (Config* config : {&job.source.config, &job.config})
+    config->mutable_train()->set_init_from(found.folder.string());
   return absl::OkStatus();
 }
 

@@ -10,7 +10,6 @@
 #include "runtime/base/status.h"
 #include "runtime/config/text.h"
 #include "runtime/process/child.h"
-#include "runtime/store/run_files.h"
 #include "tools/job/display.h"
 #include "tools/slurm/client.h"
 #include "tools/slurm/container.h"
@@ -125,14 +124,11 @@ std::string Command(const Job& job, const Plan& plan, const Options& options, co
   return absl::StrJoin(lines, " \\\n  ") + "\n";
 }
 
-}  // namespace
-
-absl::StatusOr<Script> MakeScript(const Job& job, const Plan& plan, const Options& options,
-                                  const std::string& name, const fs::path& run) {
+// The script up to its command.
+absl::StatusOr<Script> Preamble(const Job& job, const Plan& plan, const Options& options,
+                                const std::string& name, const fs::path& run) {
   TROUPE_ASSIGN_OR_RETURN(Extra extra, Extra::Parse(options.extra));
   TROUPE_ASSIGN_OR_RETURN(const absl::Duration limit, TimeLimit(options, extra));
-  TROUPE_RETURN_IF_ERROR(CheckRoom(job, plan, options, extra));
-  TROUPE_RETURN_IF_ERROR(ContainerFlags(options, run, job).status());
   if (run.string().find('\\') != std::string::npos) {
     return absl::InvalidArgumentError(
         absl::StrCat("Slurm drops backslashes from the path of a job's log, which would be in ",
@@ -149,7 +145,7 @@ absl::StatusOr<Script> MakeScript(const Job& job, const Plan& plan, const Option
   words.push_back("--time=" + FormatTime(limit));
   if (warning_seconds > 0) words.push_back(absl::StrCat("--signal=B:USR1@", warning_seconds));
   words.push_back(options.no_autoresume && options.retries == 0 ? "--no-requeue" : "--requeue");
-  const std::string log = run / run_files::kLogs / "slurm.log";
+  const std::string log = run / kLog;
   words.insert(words.end(), {"--open-mode=append", "--chdir=" + run.string(),
                              "--output=" + absl::StrReplaceAll(log, {{"%", "%%"}})});
   // A --gres with no GPU in it is already part of ours.
@@ -167,12 +163,57 @@ absl::StatusOr<Script> MakeScript(const Job& job, const Plan& plan, const Option
     }
     script.text += Directive(word);
   }
+  return script;
+}
+
+}  // namespace
+
+absl::StatusOr<Script> MakeScript(const Job& job, const Plan& plan, const Options& options,
+                                  const std::string& name, const fs::path& run) {
+  TROUPE_ASSIGN_OR_RETURN(const Extra extra, Extra::Parse(options.extra));
+  TROUPE_ASSIGN_OR_RETURN(const absl::Duration limit, TimeLimit(options, extra));
+  TROUPE_RETURN_IF_ERROR(CheckRoom(job, plan, options, extra));
+  TROUPE_RETURN_IF_ERROR(ContainerFlags(options, run, job).status());
+  TROUPE_ASSIGN_OR_RETURN(Script script, Preamble(job, plan, options, name, run));
   absl::StrAppend(
       &script.text,
       "\n# dispatch_job starts a step for each process, and after a requeue resumes the run.\n"
       "# Until it is up, the warning of the time limit must not end the job.\n"
       "trap '' USR1\n",
-      Command(job, plan, options, run, warning_seconds));
+      Command(job, plan, options, run, absl::ToInt64Seconds(WarningTime(options, limit))));
+  return script;
+}
+
+Plan PlanErrand(const Job& job, const Options& options) {
+  const Demand demand = DemandOf(job.config, wire::ROLLOUT, options.gpus_per_node > 0);
+  Plan plan;
+  plan.replicas = {{.slot = {wire::ROLLOUT, 0},
+                    .nodes = {0},
+                    .gpus = demand.on_gpus ? std::vector{0} : std::vector<int>(),
+                    .cpus = demand.cpus_per_rank}};
+  return plan;
+}
+
+absl::StatusOr<Script> MakeErrandScript(const Job& job, Options options, const std::string& name,
+                                        const Errand& errand) {
+  // It has nothing to save, and after a requeue it starts again.
+  options.warning_seconds = 0;
+  TROUPE_ASSIGN_OR_RETURN(Script script,
+                          Preamble(job, PlanErrand(job, options), options, name, errand.folder));
+  Words command;
+  if (options.container) {
+    for (const fs::path& folder : errand.shared) options.mounts.push_back(folder);
+    TROUPE_ASSIGN_OR_RETURN(options, ResolveContainer(options));
+    TROUPE_ASSIGN_OR_RETURN(command, ContainerFlags(options, errand.folder, job));
+    command.insert(command.begin(),
+                   {"srun", "--nodes=1", "--ntasks=1", "--mpi=none", "--export=ALL"});
+  }
+  std::ranges::move(TroupeCommand(options), std::back_inserter(command));
+  command.insert(command.end(), errand.words.begin(), errand.words.end());
+  script.text += "\nexec";
+  for (const std::string& word : command)
+    absl::StrAppend(&script.text, " \\\n  ", ShellQuote(word));
+  script.text += "\n";
   return script;
 }
 

@@ -8,6 +8,7 @@
 #include "tools/job/prepare.h"
 #include "tools/job/run_folder.h"
 #include "tools/slurm/step.h"
+#include "tools/troupe/eval.h"
 #include "tools/troupe/verbs.h"
 
 namespace troupe {
@@ -31,6 +32,8 @@ class CommandLine {
     scale.add_option("--n-rollout-replicas", rollouts_)->check(CLI::Range(1, kMaxReplicas));
 
     AddDownload();
+    eval_.AddFlags(AddVerb("eval", "Scores a run's checkpoints on fresh episodes",
+                           [this] { return eval_.Run(); }));
     AddExport();
     AddVerb("config-reference", "Prints every config key, as Markdown", [] {
       std::cout << ConfigReference();
@@ -82,15 +85,21 @@ class CommandLine {
   }
 
   void AddExport() {
-    CLI::App& verb = AddVerb("export", "Writes a trained language model as transformers loads it",
-                             [this] { return Export(export_); });
+    CLI::App& verb =
+        AddVerb("export", "Writes a trained policy or language model for use elsewhere",
+                [this] { return Export(export_); });
     verb.add_option("RUN", export_.source, "A run's folder, or one of its checkpoints")->required();
-    verb.add_option("--output", export_.output, "A new or empty folder")
-        ->type_name("FOLDER")
+    verb.add_option("--checkpoint,--checkpoints", export_.checkpoint,
+                    "latest (the default), best, or an iteration")
+        ->type_name("WHICH");
+    verb.add_option("--output", export_.output,
+                    "A file; for a language model, a new or empty folder")
+        ->type_name("PATH")
         ->required();
-    verb.add_option("--format", "The weights' format")
+    verb.add_option("--format", export_.format, "Default: by the file's extension")
         ->type_name("NAME")
-        ->check(CLI::IsMember({"safetensors"}));
+        ->check(CLI::IsMember({"onnx", "safetensors"}));
+    verb.option_defaults()->group("Language models");
     verb.add_option("--base-model", export_.base_model, "The run's first model, if it has moved")
         ->type_name("NAME_OR_FOLDER");
     verb.add_flag("--adapter", export_.adapter, "Writes a LoRA run's adapters alone, as PEFT does");
@@ -125,6 +134,7 @@ class CommandLine {
   std::optional<int> learners_;
   std::optional<int> rollouts_;
   DownloadFlags download_;
+  EvalVerb eval_;
   ExportFlags export_;
   RoleFlags role_;
 };

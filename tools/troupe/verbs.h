@@ -28,12 +28,16 @@ absl::Status Download(const DownloadFlags& flags);
 
 struct ExportFlags {
   std::string source;
+  std::optional<std::string> checkpoint;
   std::string output;
+  std::string format;
   std::string base_model;
   bool adapter = false;
   uint64_t max_shard_bytes = 4'000'000'000;
 };
-absl::Status Export(const ExportFlags& flags);
+absl::Status Export(ExportFlags flags);
+// The part of it for a language model, whose source is the checkpoint or a run for its newest.
+absl::Status ExportModel(const ExportFlags& flags);
 
 // The roles. Each returns only if it cannot start.
 struct RoleFlags {

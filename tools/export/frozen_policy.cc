@@ -1,0 +1,135 @@
+#include "tools/export/frozen_policy.h"
+
+#include <algorithm>
+
+#include "models/policy.h"
+#include "runtime/data/fragment.h"
+
+namespace troupe::deploy {
+namespace {
+
+using Head = FrozenPolicy::Head;
+
+wire::Term WholeVector(std::string_view name, int64_t size) {
+  wire::Term term;
+  term.set_name(name);
+  term.add_shape(size);
+  return term;
+}
+
+int64_t StartOf(const wire::Term& term, int element) {
+  return element < term.starts_size() ? term.starts(element) : 0;
+}
+
+absl::Status FreezeObservation(const wire::Spaces& spaces, FrozenPolicy& frozen) {
+  std::vector<wire::Term>& terms = frozen.observation_terms;
+  terms.assign(spaces.observation_terms().begin(), spaces.observation_terms().end());
+  if (terms.empty()) terms = {WholeVector("observation", spaces.observation_size())};
+  std::vector<FrozenPolicy::Column>& columns = frozen.columns;
+  for (const wire::Term& term : terms) {
+    for (int64_t i = 0; i < SizeOf(term); ++i) {
+      const int64_t source = frozen.observation_size++;
+      if (term.choices().empty()) {
+        columns.push_back({source, false, 0});
+        continue;
+      }
+      const auto element = static_cast<int>(i % term.choices_size());
+      for (int64_t choice = 0; choice < term.choices(element); ++choice)
+        columns.push_back({source, true, StartOf(term, element) + choice});
+    }
+  }
+  if (std::ssize(columns) != spaces.observation_size()) {
+    return absl::FailedPreconditionError(absl::StrCat("the environment's observation terms make ",
+                                                      columns.size(), " numbers, but it observes ",
+                                                      spaces.observation_size()));
+  }
+  if (std::ranges::none_of(columns, &FrozenPolicy::Column::one_hot)) columns.clear();
+  return absl::OkStatus();
+}
+
+Head HeadFor(PolicyHead head) {
+  switch (head) {
+    case PolicyHead::kCategorical:
+    case PolicyHead::kMultiCategorical:
+    case PolicyHead::kGreedy:
+      return Head::kArgmax;
+    case PolicyHead::kSquashedGaussian:
+    case PolicyHead::kDeterministic:
+      return Head::kSquash;
+    case PolicyHead::kGaussian:
+      break;
+  }
+  return Head::kClip;
+}
+
+void FreezeAction(const wire::Spaces& spaces, FrozenPolicy& frozen) {
+  frozen.low.assign(spaces.action_low().begin(), spaces.action_low().end());
+  frozen.high.assign(spaces.action_high().begin(), spaces.action_high().end());
+  frozen.branches.assign(spaces.action_branches().begin(), spaces.action_branches().end());
+  if (spaces.action_choices() > 0) frozen.branches = {spaces.action_choices()};
+
+  std::vector<wire::Term>& terms = frozen.action_terms;
+  terms.assign(spaces.action_terms().begin(), spaces.action_terms().end());
+  if (terms.empty()) {
+    terms = {WholeVector("action", ActionSize(spaces))};
+    if (spaces.action_choices() > 0) terms[0].clear_shape();
+    terms[0].mutable_choices()->Assign(frozen.branches.begin(), frozen.branches.end());
+  }
+  frozen.scalar = spaces.action_choices() > 0 && terms[0].shape().empty();
+  for (const wire::Term& term : terms) {
+    for (int i = 0; i < term.choices_size(); ++i) frozen.starts.push_back(StartOf(term, i));
+  }
+  frozen.starts.resize(frozen.branches.size());
+}
+
+void FreezeNetwork(Policy& policy, FrozenPolicy& frozen) {
+  const MlpSpec& spec = policy.spec();
+  if (const Normalizer* normalizer = policy.normalizer()) {
+    frozen.clip = Normalizer::kClip;
+    for (int64_t i = 0; i < spec.inputs(); ++i) {
+      frozen.mean.push_back(static_cast<float>(normalizer->mean(i)));
+      frozen.inverse_std.push_back(normalizer->inverse_std(i));
+    }
+  }
+  const std::span<const float> parameters = policy.parameters();
+  for (int64_t i = 0; i < spec.layers(); ++i) {
+    const int64_t width = spec.sizes[i + 1];
+    // SAC's standard deviations, which follow its means, play no part.
+    const bool halved = i + 1 == spec.layers() && policy.head() == PolicyHead::kSquashedGaussian;
+    FrozenPolicy::Layer layer{spec.sizes[i], halved ? width / 2 : width, {}, {}};
+    const std::span<const float> kernel = parameters.subspan(spec.KernelOffset(i));
+    for (int64_t output = 0; output < layer.outputs; ++output) {
+      for (int64_t input = 0; input < layer.inputs; ++input)
+        layer.weight.push_back(kernel[input * width + output]);
+      layer.bias.push_back(parameters[spec.BiasOffset(i) + output]);
+    }
+    frozen.layers.push_back(std::move(layer));
+  }
+}
+
+}  // namespace
+
+int64_t SizeOf(const wire::Term& term) {
+  int64_t size = std::max<int64_t>(1, term.history());
+  for (const int64_t length : term.shape()) size *= length;
+  return size;
+}
+
+absl::StatusOr<FrozenPolicy> Freeze(Config config, const wire::Spaces& spaces,
+                                    const wire::Weights& weights) {
+  // Nothing is computed, so LibTorch need not be loaded.
+  config.mutable_model()->set_backend("kernels");
+  config.mutable_model()->set_precision("float32");
+  TROUPE_ASSIGN_OR_RETURN(const std::unique_ptr<Policy> policy, Policy::Create(config, spaces));
+  TROUPE_RETURN_IF_ERROR(Annotate(policy->Load(weights), "the weights do not fit the environment"));
+  FrozenPolicy frozen;
+  frozen.control_period_seconds = spaces.control_period_seconds();
+  frozen.activation = config.model().activation();
+  frozen.head = HeadFor(policy->head());
+  TROUPE_RETURN_IF_ERROR(FreezeObservation(spaces, frozen));
+  FreezeNetwork(*policy, frozen);
+  FreezeAction(spaces, frozen);
+  return frozen;
+}
+
+}  // namespace troupe::deploy

@@ -1,0 +1,100 @@
+#include "tools/troupe/eval.h"
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "runtime/config/text.h"
+#include "tools/evaluate/evaluate.h"
+#include "tools/evaluate/submit.h"
+#include "tools/slurm/allocation.h"
+#include "tools/slurm/flags.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kSlurmGroup[] = "Slurm";
+
+}  // namespace
+
+void EvalVerb::AddFlags(CLI::App& verb) {
+  verb_ = &verb;
+  verb.add_option("RUN", request_.source, "A run's folder, or one of its checkpoints")->required();
+  AddRepeatable(verb, "--checkpoints,--checkpoint", checkpoint_lists_,
+                "latest (the default), best, all, iterations or paths")
+      ->type_name("WHICH,...");
+  verb.add_option("--episodes", request_.episodes, "For each result (default: eval.episodes)")
+      ->type_name("N");
+  AddRepeatable(verb, "--scenario", request_.scenarios,
+                "Changes keys under [env], [task] and [eval]; repeatable")
+      ->type_name("FILE");
+  AddRepeatable(verb, "--set", request_.assignments, "Overrides a config key; repeatable")
+      ->type_name("KEY=VALUE");
+  verb.add_option("--video", video_, "Records one episode of each result (default: in the run)")
+      ->expected(0, 1)
+      ->type_name("[FILE_OR_FOLDER]");
+  verb.add_flag("--json", json_, "Prints the results as JSON");
+  verb.add_option("--output", request_.output, "Also writes that JSON there")->type_name("FILE");
+  verb.add_option("--target", target_, "Where it runs (default: local, or slurm with its flags)")
+      ->check(CLI::IsMember({"local", "slurm"}));
+
+  verb.option_defaults()->group(kSlurmGroup);
+  slurm::AddCount(verb, "--ngpu-per-node", slurm_.gpus_per_node, 0, kMaxGpusPerNode,
+                  "GPUs that a node has; above 0, the job asks for one");
+  slurm::AddContainerFlags(verb, slurm_);
+  slurm::AddSubmissionFlags(verb, slurm_);
+  verb.add_flag("--dry-run", dry_run_, "Prints the batch script, and submits nothing");
+}
+
+absl::Status EvalVerb::CheckFlags() {
+  std::error_code ignored;
+  for (const std::string& list : checkpoint_lists_) {
+    // A path may have a comma in it.
+    if (list.find('/') != std::string::npos && fs::exists(list, ignored)) {
+      request_.checkpoints.push_back(list);
+      continue;
+    }
+    for (const std::string_view choice : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
+      request_.checkpoints.emplace_back(absl::StripAsciiWhitespace(choice));
+    }
+  }
+  if (request_.checkpoints.empty() && !checkpoint_lists_.empty()) {
+    return absl::InvalidArgumentError(
+        "--checkpoints is empty; give latest, best, all, iterations or paths");
+  }
+  if (verb_->count("--video") > 0) request_.video = video_;
+  if (const auto& file = request_.output;
+      file && (!fs::path(*file).has_filename() || fs::is_directory(*file, ignored))) {
+    return absl::InvalidArgumentError("--output " + Printable(*file, 1024) + ": name a file");
+  }
+  return slurm::CheckDuration(slurm_);
+}
+
+absl::Status EvalVerb::Run() {
+  TROUPE_RETURN_IF_ERROR(CheckFlags());
+  // Inside an allocation, --target slurm means there, as it does for dispatch_job.
+  if (target_ ? target_ == "slurm" && !slurm::InAllocation() : slurm::ImplyTarget(slurm_)) {
+    return evaluate::SubmitToSlurm(request_, slurm_, dry_run_, json_);
+  }
+  if (dry_run_) {
+    return absl::InvalidArgumentError("--dry-run shows a job for Slurm; add its flags, or drop it");
+  }
+  for (const CLI::Option* option : verb_->get_options()) {
+    if (option->count() > 0 && option->get_group() == kSlurmGroup) {
+      std::cerr << "warning: " << option->get_name() << " has no effect, as no job is submitted\n";
+    }
+  }
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return evaluate::Evaluate(request_, json_);
+}
+
+}  // namespace troupe
