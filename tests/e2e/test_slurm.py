@@ -8,6 +8,7 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import psutil
 import pytest
@@ -435,3 +436,45 @@ def test_a_python_environment_is_first_made_on_a_node(bench):
     )
     (repo / "simulator.py").unlink()
     assert run.finish()["eval"]["episodes"] == 100
+
+
+def test_an_evaluation_is_a_job(bench, slurm, default_run):
+    run = Run(bench, shutil.copytree(default_run.path, bench.folder / "it's a run"))
+    (bench.folder / "brief.toml").write_text("eval.max_episode_steps = 50")
+    flags = ["--json", "--checkpoints", "best,latest", "--episodes", 5, "--scenario", "brief.toml"]
+    script = run.troupe("eval", *flags[1:], "--ngpu-per-node", 8, "--dry-run").stdout
+    assert ("--gres=gpu:1\n" in script, "--exclusive" in script) == (True, False)
+    refusal = run.troupe("eval", "--target", "slurm", "--checkpoints", 123456)
+    assert (refusal.returncode, (run.path / "evaluations").exists()) == (2, False)
+
+    submitted = json.loads(run.troupe("eval", *flags, "--slurm-partition", "main").stdout)
+    log = Path(submitted["folder"], "logs/slurm.log")
+    assert slurm.wait_for_end(str(submitted["slurm_job_id"])) == "COMPLETED", log.read_text()
+    assert Path(submitted["result"]).read_text() == run.troupe("eval", *flags).stdout
+    assert "95% INTERVAL" in log.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own", [False, True])
+def test_initial_weights_survive_a_requeue_before_any_checkpoint(bench, slurm, default_run, own):
+    source = shutil.copytree(default_run.path, bench.folder / "source")
+    settings = ENDLESS | {"optimizer.learning_rate": 0, "checkpoint.every_iterations": 0}
+    flags = ["--init-from", source, "--job-name", "tuned"]
+    if own:
+        words = ["dispatch_job", "--target", "slurm", *MAIN, *set_flags(settings), *flags]
+        job = own_script(bench, "--requeue -c 3", shlex.join(map(str, words)))
+        run = own_run(bench, job, "tuned")
+    else:
+        run = submit(bench, settings, *flags)
+    processes = run.wait_for_processes()
+    shutil.rmtree(source)
+    # A frozen learner cannot save.
+    learner = psutil.Process(processes[1]["pid"])
+    learner.suspend()
+    slurm.call("scontrol", "requeue", run.job)
+    learner.kill()
+    assert run.wait_for_restart() == 0
+    run.wait_for_processes()
+    run.wait_for_advance()
+    assert run.troupe("cancel").returncode == 0
+    assert run.summary()["weights_checksum"] == default_run.summary()["weights_checksum"]

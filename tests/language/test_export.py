@@ -80,9 +80,9 @@ def test_a_failed_export_leaves_nothing(lora_run):
     assert not list((bench.folder / "cut").iterdir())
 
 
-def test_an_environments_run_is_refused(bench):
-    result = bench.train({"train.total_iterations": 1}).troupe("export", "--output", "model")
-    assert (result.returncode, "only language models" in result.stderr) == (2, True)
+def test_onnx_is_refused(lora_run):
+    result = lora_run.troupe("export", "--format", "onnx", "--output", "model.onnx")
+    assert (result.returncode, "is for an environment's policy" in result.stderr) == (2, True)
 
 
 def test_a_whole_model_in_bfloat16_has_its_checkpoints_weights(bench):

@@ -184,3 +184,16 @@ def test_rewards_that_fail_in_validation_stop_the_job(bench, period):
     )
     assert "validation's rewards failed" in summary["error"]
     assert summary["iteration"] == (0 if period else 2)
+
+
+def test_eval_scores_the_held_out_prompts_as_the_job_did(bench):
+    job = bench.train(SMALL | {"train.total_iterations": 2, "eval.episodes": 40}, config=TINY)
+    samples = {path: path.stat().st_mtime_ns for path in (job.path / "samples").iterdir()}
+    result = job.troupe("eval", "--json")
+    assert result.returncode == 0, result.stderr
+    found = json.loads(result.stdout)
+    assert {key: found[key] for key in job.summary()["eval"]} == job.summary()["eval"]
+    assert samples == {path: path.stat().st_mtime_ns for path in (job.path / "samples").iterdir()}
+    assert "nothing that draws it" in job.troupe("eval", "--video").stderr
+    refusal = job.troupe("eval", "--set", "data.validation_prompts=0")
+    assert (refusal.returncode, "held no prompts out" in refusal.stderr) == (2, True)

@@ -1,6 +1,7 @@
 #include "runtime/store/checkpoint.h"
 
 #include "absl/strings/str_replace.h"
+#include "runtime/store/scores.h"
 #include "tests/runtime/store_fixture.h"
 
 namespace troupe {
@@ -220,6 +221,30 @@ TEST_F(CheckpointTest, KeepsTheLastFewAndTheBest) {
   Save(At(8, -1));
   ASSERT_OK(PruneCheckpoints(*store_, 2));
   EXPECT_THAT(Must(ListCheckpoints(*store_)), ElementsAre(7, 8));
+}
+
+TEST_F(CheckpointTest, AScoreBeatsAnyTrainingReturnAndBelongsToItsOwnWeights) {
+  const auto score = [&](Stamp checkpoint, double mean_return) {
+    return RecordScore(*store_, checkpoint, {.episodes = 1, .mean_return = mean_return});
+  };
+  const auto lines = [&] {
+    return std::ranges::count(Must(store_->Read("evaluations.jsonl")), '\n');
+  };
+  for (int iteration = 1; iteration <= 5; ++iteration) Save(At(iteration, 100 - iteration));
+  for (int again = 0; again < 2; ++again) ASSERT_OK(score({3, 3}, -1));
+  ASSERT_OK(score({3, 4}, -7));
+  EXPECT_TRUE(absl::IsNotFound(score({2, 5}, 9)));
+  EXPECT_EQ(lines(), 2);
+  ASSERT_OK(PruneCheckpoints(*store_, 1, std::array<int64_t, 1>{2}));
+  EXPECT_THAT(Must(ListCheckpoints(*store_)), ElementsAre(2, 3, 5));
+
+  // Training goes back, and saves other weights as iteration 3.
+  Checkpoint other = At(3, 0, /*epoch=*/4);
+  other.manifest.shard.set_weights_checksum(1);
+  Save(other);
+  const Best best = Must(FindBest(*store_)).value_or(Best());
+  EXPECT_EQ(std::pair(best.iteration, best.evaluated), std::pair(int64_t{2}, false));
+  EXPECT_EQ(lines(), 1);
 }
 
 TEST_F(CheckpointTest, LeftoversAreNeverListedAndAreSwept) {

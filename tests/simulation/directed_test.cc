@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "controller/trials.h"
 #include "tests/simulation/chaos.h"
 #include "tests/simulation/seeds.h"
 
@@ -377,6 +378,86 @@ TEST(Ending, AStopSavesEvenIfTheLeadIsFrozen) {
     ExpectEnd(world, "stopped");
     ASSERT_NE(world.disk.NewestCheckpoint(), nullptr);
     EXPECT_GE(world.disk.NewestCheckpoint()->stamp.version, reached - 1);
+  });
+}
+
+// ---- Evaluation during training ----
+
+void WithTrials(Config& config) {
+  Redundant(config);
+  config.mutable_eval()->set_episodes(3);
+  config.mutable_eval()->set_every_iterations(10);
+}
+
+// Runs until some rollout is in the middle of a trial that takes seconds.
+Process* AwaitTrial(World& world) {
+  Process* examiner = nullptr;
+  world.trial_steps = 400;
+  world.on_moment = [&](Moment moment, Process& process) {
+    if (moment == Moment::kExamine) examiner = &process;
+  };
+  world.RunUntil([&] { return examiner != nullptr; }, kLongEnough);
+  world.on_moment = nullptr;
+  return examiner;
+}
+
+TEST(Trials, NeverHoldTrainingUpAndAreAwaitedAtTheEnd) {
+  MidJob(WithTrials, [](World& world) {
+    world.trial_steps = 2000;  // Longer than every time-out but the stall's.
+    ASSERT_TRUE(world.RunToVersion(kIterations));
+    EXPECT_THAT(world.disk.scored, IsEmpty());
+    ExpectNobodyEvicted(world);
+    EXPECT_EQ(world.disk.scored.size(), 4);
+  });
+}
+
+TEST(Trials, SurviveAnyKill) {
+  MidJob(WithTrials, [](World& world) {
+    Process* examiner = AwaitTrial(world);
+    ASSERT_NE(examiner, nullptr);
+    (world.dice.Percent(50) ? *examiner : AnyProcess(world)).Kill();
+    ExpectEnd(world, "succeeded");
+    EXPECT_EQ(world.disk.scored.size(), 4);
+  });
+}
+
+TEST(Trials, ThatAreStuckCostTheirRolloutItsPlace) {
+  MidJob(WithTrials, [](World& world) {
+    Process* examiner = AwaitTrial(world);
+    ASSERT_NE(examiner, nullptr);
+    examiner->StickTrial(kForever);
+    ExpectEnd(world, "succeeded");
+    EXPECT_THAT(world.notices,
+                Contains(HasSubstr(examiner->id().slot.Name() + " was stuck in evaluating")));
+    EXPECT_EQ(world.disk.scored.size(), 4);
+  });
+}
+
+TEST(Trials, ThatAStopCutsShortAreTakenUpByTheResume) {
+  MidJob(WithTrials, [](World& world) {
+    ASSERT_NE(AwaitTrial(world), nullptr);
+    world.disk.job.stop = true;
+    ExpectEnd(world, "stopped");
+    EXPECT_THAT(world.disk.scored, IsEmpty());
+    world.StartJob();
+    ExpectEnd(world, "succeeded");
+    EXPECT_EQ(world.disk.scored.size(), 4);
+  });
+}
+
+TEST(Trials, AreSkippedRatherThanQueuedWithoutBound) {
+  const auto often = [](Config& config) {
+    WithTrials(config);
+    config.mutable_eval()->set_every_iterations(1);
+  };
+  MidJob(often, [](World& world) {
+    world.trial_steps = 600;
+    ASSERT_TRUE(world.RunToVersion(kIterations));
+    EXPECT_LE(std::ssize(world.disk.checkpoints),
+              controller::Trials::kMaxWaiting + kMostRollouts + 2);
+    world.trial_steps = 4;
+    ExpectEnd(world, "succeeded");
+    EXPECT_THAT(world.notices, ElementsAre(HasSubstr("checkpoints behind")));
   });
 }
 
