@@ -33,15 +33,30 @@ absl::Status CheckKeys(const LoadedConfig& loaded) {
   return absl::OkStatus();
 }
 
+// For whoever deploys a policy. A period of 0 is none.
+template <typename Task>
+EnvironmentKind Classic(std::string id, double period_seconds,
+                        std::initializer_list<const char*> observed) {
+  EnvironmentKind kind = KindOf<Task>(std::move(id));
+  kind.spaces.set_control_period_seconds(period_seconds);
+  wire::Term& term = *kind.spaces.add_observation_terms();
+  term.set_name("observation");
+  term.add_shape(kind.spaces.observation_size());
+  term.mutable_element_names()->Assign(observed.begin(), observed.end());
+  return kind;
+}
+
 }  // namespace
 
 std::vector<EnvironmentKind>& EnvironmentKinds() {
   static std::vector<EnvironmentKind> kinds = {
-      KindOf<Acrobot>("Acrobot-v1"),
-      KindOf<CartPole>("CartPole-v1"),
-      KindOf<MountainCar>("MountainCar-v0"),
-      KindOf<MountainCarContinuous>("MountainCarContinuous-v0"),
-      KindOf<Pendulum>("Pendulum-v1"),
+      Classic<Acrobot>("Acrobot-v1", 0.2,
+                       {"cos_shoulder", "sin_shoulder", "cos_elbow", "sin_elbow", "shoulder_spin",
+                        "elbow_spin"}),
+      Classic<CartPole>("CartPole-v1", 0.02, {"position", "velocity", "angle", "spin"}),
+      Classic<MountainCar>("MountainCar-v0", 0, {"position", "velocity"}),
+      Classic<MountainCarContinuous>("MountainCarContinuous-v0", 0, {"position", "velocity"}),
+      Classic<Pendulum>("Pendulum-v1", 0.05, {"cos_angle", "sin_angle", "spin"}),
   };
   return kinds;
 }
