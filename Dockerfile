@@ -21,8 +21,9 @@ RUN PATH=/opt/packaging/bin:$PATH rattler-build build --recipe /source/packaging
     --channel conda-forge --output-dir /channel
 
 FROM package AS cpu-environment
+# Gymnasium is here for its MuJoCo model files.
 RUN micromamba create --yes --prefix /opt/troupe --channel file:///channel --channel conda-forge \
-    troupe python=3.12 "libtorch=*=cpu*"
+    troupe python=3.12 gymnasium=1.2.3 "libtorch=*=cpu*"
 
 # The conda package has no CUDA code, so this is built in the CUDA flavour's own environment.
 FROM base AS cuda-environment

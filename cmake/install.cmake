@@ -29,6 +29,7 @@ install(CODE "
 
 install(CODE "
   install_binaries(bin [[$<TARGET_FILE:dispatch_job>]] [[$<TARGET_FILE:troupe>]])
+  install_opened_library([[${mujoco_library}]])
   # These are compiled in.
   install_licences(include/CLI/CLI.hpp include/boost/asio.hpp include/nlohmann/json.hpp
                    include/toml++/toml.h)" COMPONENT troupe)
@@ -41,8 +42,20 @@ install(FILES tools/python/environment.yml tools/python/gymnasium.yml tools/pyth
         DESTINATION share/troupe/python COMPONENT troupe)
 install(DIRECTORY tools/dataset DESTINATION share/troupe/tools COMPONENT troupe
         PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY tools/plugin_example DESTINATION share/troupe/tools COMPONENT troupe)
 install(DIRECTORY docs DESTINATION share/doc/troupe COMPONENT troupe)
 install(FILES README.md LICENSE DESTINATION share/doc/troupe COMPONENT troupe)
+
+# find_package(troupe), for plug-ins.
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(troupe-config-version.cmake COMPATIBILITY SameMajorVersion
+                                 ARCH_INDEPENDENT)
+install(DIRECTORY rollout/plugins/include/troupe DESTINATION include COMPONENT troupe)
+install(TARGETS troupe_plugin EXPORT troupe COMPONENT troupe)
+install(EXPORT troupe NAMESPACE troupe:: FILE troupe-targets.cmake DESTINATION share/cmake/troupe
+        COMPONENT troupe)
+install(FILES packaging/troupe-config.cmake ${PROJECT_BINARY_DIR}/troupe-config-version.cmake
+        DESTINATION share/cmake/troupe COMPONENT troupe)
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_PACKAGE_FILE_NAME troupe-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})

@@ -23,6 +23,17 @@ function(install_binaries folder)
   return_manifest()
 endfunction()
 
+# install_opened_library(FILE) bundles a library that the programs open at run time.
+function(install_opened_library library)
+  if(bundle)
+    file(INSTALL "${library}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/troupe")
+    install_libraries("${library}")
+    cmake_path(GET library FILENAME name)
+    install_licences("lib/${name}")
+  endif()
+  return_manifest()
+endfunction()
+
 # install_libraries(FILES...) copies what the files load, unchanged. conda-forge's libraries already
 # look for each other in their own folder.
 function(install_libraries)

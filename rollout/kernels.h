@@ -17,8 +17,8 @@ using KernelsWithTasks =
                managed::FillMask, managed::MarkIds, managed::Modify, managed::AddNoise,
                managed::PushHistory, managed::DriveJoints, managed::Distance, managed::Accumulate,
                managed::FlagOutside, managed::CloseStep, managed::ReportEpisode, managed::Randomise,
-               managed::CountDown, managed::CoolDown, managed::Ramp, managed::Promote,
-               managed::StepCartPole, managed::StepQuadrotor, managed::SenseQuadrotor,
+               managed::Cue, managed::CountDown, managed::CoolDown, managed::Ramp, managed::Promote,
+               managed::StepCartPole, managed::StepQuadrotor, managed::SenseRoot,
                managed::NormaliseQuaternion>;
 
 using RolloutKernels =

@@ -47,6 +47,9 @@ requirements:
     - cli11 2.7.2.*
     - nlohmann_json 3.12.0.*
     - libmujoco 3.12.0.*
+  # It is opened by a name that holds its whole version.
+  run:
+    - libmujoco 3.12.0.*
 
 tests:
   - script:

@@ -6,6 +6,8 @@
 #include "rollout/envs/pendulum.h"
 #include "rollout/envs/task_environments.h"
 #include "rollout/managed/environments.h"
+#include "rollout/mujoco/locomotion.h"
+#include "rollout/plugins/environments.h"
 #include "rollout/python/environments.h"
 #include "runtime/base/status.h"
 #include "runtime/config/budget.h"
@@ -15,7 +17,8 @@ namespace {
 
 absl::Status CheckKeys(const LoadedConfig& loaded) {
   const EnvConfig& env = loaded.config.env();
-  if (env.id() != managed::kId && loaded.config.task_size() > 0) {
+  const bool reads_task = env.id() == managed::kId || !env.plugins().empty();
+  if (!reads_task && loaded.config.task_size() > 0) {
     return loaded.Error(
         "env.id",
         R"(only a managed task reads [task]; set this to "managed", or remove that table)");
@@ -26,7 +29,7 @@ absl::Status CheckKeys(const LoadedConfig& loaded) {
     if (!is_set || IsPythonEnvironment(loaded.config)) continue;
     std::string cause = absl::StrCat("this key is for Python environments, and ", env.id(),
                                      " runs in C++; remove it");
-    if (env.id() != managed::kId)
+    if (!reads_task)
       absl::StrAppend(&cause, ", or ask for Gymnasium's own with \"gymnasium:", env.id(), "\"");
     return loaded.Error(key, cause);
   }
@@ -70,7 +73,8 @@ const EnvironmentKind* FindEnvironment(std::string_view id) {
 
 bool IsPythonEnvironment(const Config& config) {
   return !TrainsLanguageModel(config) && config.env().id() != managed::kId &&
-         FindEnvironment(config.env().id()) == nullptr;
+         FindEnvironment(config.env().id()) == nullptr &&
+         !mujoco::IsLocomotion(config.env().id()) && config.env().plugins().empty();
 }
 
 absl::StatusOr<EnvironmentKind> EnvironmentOf(const LoadedConfig& loaded,
@@ -78,7 +82,9 @@ absl::StatusOr<EnvironmentKind> EnvironmentOf(const LoadedConfig& loaded,
   TROUPE_RETURN_IF_ERROR(CheckKeys(loaded));
   const std::string id(loaded.config.env().id());
   if (id == managed::kId) return managed::KindOf(loaded);
+  if (!loaded.config.env().plugins().empty()) return plugins::KindOf(loaded);
   if (const EnvironmentKind* kind = FindEnvironment(id)) return *kind;
+  if (mujoco::IsLocomotion(id)) return mujoco::LocomotionOf(loaded);
   return python::KindOf(loaded, launcher);
 }
 

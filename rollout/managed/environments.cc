@@ -1,9 +1,9 @@
 #include "rollout/managed/environments.h"
 
-#include <cmath>
-
+#include "rollout/envs/on_host.h"
 #include "rollout/envs/task_kernels.h"
 #include "rollout/managed/managers.h"
+#include "rollout/mujoco/scene.h"
 #include "runtime/base/status.h"
 #include "runtime/base/stopwatch.h"
 
@@ -69,31 +69,34 @@ const google::protobuf::FieldDescriptor* FieldOf(int manager) {
 }  // namespace
 
 absl::StatusOr<EnvironmentKind> KindOf(const LoadedConfig& loaded) {
+  Resources resources;
+  TROUPE_ASSIGN_OR_RETURN(resources.plugins, plugins::Load(loaded));
+  TROUPE_ASSIGN_OR_RETURN(resources.model, mujoco::SceneModelOf(loaded));
   // Built once, and never run, for its errors and its sizes. Pointers need something to count from.
   std::vector<float> anywhere(1);
   StepBuffers io{};
   io.observations = io.critic_observations = io.final_observations = io.episode_metrics =
       io.recorded = anywhere.data();
   const Table task(loaded);
-  const ManagedEnvironments trial(task,
+  const ManagedEnvironments trial(task, resources,
                                   {loaded.config.env(), {0, Purpose::kReset, 0, 1}, io, nullptr});
   TROUPE_RETURN_IF_ERROR(task.Finish());
-  const auto make = [loaded](const EnvironmentSetup& setup) {
-    return std::make_unique<ManagedEnvironments>(Table(loaded), setup);
+  const auto make = [loaded, resources](const EnvironmentSetup& setup) {
+    return std::make_unique<ManagedEnvironments>(Table(loaded), resources, setup);
   };
-  return EnvironmentKind{std::string(kId), trial.spaces(), make, trial.recorder()};
+  const EnvironmentKind kind{std::string(kId), trial.spaces(), make, trial.recorder()};
+  return trial.needs_host() ? OnHost(kind) : kind;
 }
 
-ManagedEnvironments::ManagedEnvironments(const Table& task, const EnvironmentSetup& setup)
-    : world_(setup.keys, setup.io, setup.stream), captured_(!setup.config.timers()) {
+ManagedEnvironments::ManagedEnvironments(const Table& task, const Resources& resources,
+                                         const EnvironmentSetup& setup)
+    : world_(resources, setup.keys, setup.io, setup.stream), captured_(!setup.config.timers()) {
   decimation_ = task.Count("decimation", 1, 1, 1000);
   world_.physics_dt = task.Number("physics_dt", {}, 1e-9, 1e3);
   world_.step_dt = world_.physics_dt * decimation_;
   const double seconds =
       task.Number("episode_seconds", {}, 1e-9, kMaxEpisodeSteps * world_.step_dt);
-  // A dt such as 0.008333 is a rounded fraction, and must not add a step.
-  const double steps = seconds / world_.step_dt;
-  world_.max_steps = static_cast<int64_t>(std::ceil(steps - std::min(0.1, 1e-4 * steps)));
+  world_.max_steps = world_.StepsIn(seconds);
   for (const Table& term : task.Child("curriculum").Children()) {
     for (const std::string& name : term.Texts("parameter")) {
       if (!world_.tuned.emplace(name, term).second)
@@ -102,18 +105,14 @@ ManagedEnvironments::ManagedEnvironments(const Table& task, const EnvironmentSet
   }
 
   AddScene(task.Child("scene"), world_);
-  for (const auto& [low, high] : AddActions(task.Child("actions"), world_)) {
-    spaces_.add_action_low(static_cast<float>(low));
-    spaces_.add_action_high(static_cast<float>(high));
-  }
+  AddActions(task.Child("actions"), world_, spaces_);
   AddCommands(task.Child("commands"), world_);
   AddTerminations(task.Child("terminations"), world_);
   AddRewards(task.Child("rewards"), world_);
   AddEvents(task.Child("events"), world_);
   AddCurriculum(task.Child("curriculum"), world_);
-  const auto [policy, critic] = AddObservations(task.Child("observations"), world_);
-  spaces_.set_observation_size(policy);
-  spaces_.set_critic_observation_size(critic);
+  AddObservations(task.Child("observations"), world_, spaces_);
+  spaces_.set_control_period_seconds(world_.step_dt);
   const Table recorder = task.Child("recorder");
   recorder_.envs = recorder.Count("envs", 1, 0, 1024);
   recorder_.every_iterations = recorder.Count("every_iterations", 10, 1, 1'000'000'000);
@@ -134,8 +133,9 @@ ManagedEnvironments::ManagedEnvironments(const Table& task, const EnvironmentSet
   for (int phase = 0; phase < kPhases; ++phase) {
     const std::string own = ModesConfig::GetReflection()->GetString(
         modes, FieldOf(ManagerOf(static_cast<Phase>(phase))));
-    captured_ &=
-        stages_.emplace_back(own.empty() ? setup.config.mode() : own, setup.stream).captured();
+    std::string_view mode = own.empty() ? setup.config.mode() : own;
+    if (mode == "captured" && world_.on_host.contains(static_cast<Phase>(phase))) mode = "kernel";
+    captured_ &= stages_.emplace_back(mode, setup.stream).captured();
   }
   if (setup.config.timers()) seconds_.resize(ModesConfig::descriptor()->field_count());
 }
@@ -176,6 +176,7 @@ void ManagedEnvironments::Run(Device device, std::initializer_list<Phase> phases
 }
 
 void ManagedEnvironments::Reset(Device device) {
+  world_.status = absl::OkStatus();
   ForEach(device, 1, CountStep{world_.io.step, 0, world_.now});
   ForEach(device, world_.keys.count, FillMask{world_.keys.count, world_.resetting});
   Run(device, {kInitialise, kStartupEvents});
@@ -215,7 +216,7 @@ void ManagedEnvironments::Load(Device device, const std::byte* state) {
     ForEach(device, world_.keys.count, ReadRows{columns, table, spaces_.state_bytes() / 4, block});
     table += columns;
   }
-  Run(device, {kPublish});
+  Run(device, {kSense, kPublish});
 }
 
 std::vector<std::pair<std::string, double>> ManagedEnvironments::TakeTimers() {

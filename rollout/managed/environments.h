@@ -18,16 +18,18 @@ absl::StatusOr<EnvironmentKind> KindOf(const LoadedConfig& loaded);
 class ManagedEnvironments final : public Environments {
  public:
   // Any error stays in `task`, and the environments may then not be used.
-  ManagedEnvironments(const Table& task, const EnvironmentSetup& setup);
+  ManagedEnvironments(const Table& task, const Resources& resources, const EnvironmentSetup& setup);
 
   const wire::Spaces& spaces() const { return spaces_; }
   const Recorder& recorder() const { return recorder_; }
+  bool needs_host() const { return !world_.on_host.empty(); }
 
   void Reset(Device device) override;
   void Step(Device device) override;
   void Save(Device device, std::byte* state) override;
   void Load(Device device, const std::byte* state) override;
   bool captured() const override { return captured_; }
+  absl::Status status() const override { return world_.status; }
   std::vector<std::pair<std::string, double>> TakeTimers() override;
 
   // These begin new episodes between two steps, and leave the other environments as they are. The

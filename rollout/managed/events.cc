@@ -1,5 +1,6 @@
 #include "rollout/managed/managers.h"
 #include "rollout/managed/scene_kernels.h"
+#include "rollout/plugins/terms.h"
 
 namespace troupe::managed {
 namespace {
@@ -15,12 +16,9 @@ void CheckTarget(const Table& term, const Selection& target, int mode, const Wor
   } else if (mode == kStartup && world.tuned.contains(term.path() + ".spread")) {
     term.Fail("mode", R"(it is over before its curriculum begins; use "reset")");
   }
-  if (target.signal != &world.signals.at("joint_effort") || !world.signals.contains("action"))
-    return;
-  for (const int joint : target.indices) {
-    if (std::ranges::count(world.signals.at("action").names, target.signal->names[joint]) == 0)
-      continue;
-    term.Fail("signal", "an action overwrites the effort of " + target.signal->names[joint] +
+  for (const int part : target.indices) {
+    if (!world.driven.contains(target.signal->block[part])) continue;
+    term.Fail("signal", "an action overwrites the effort of " + target.signal->names[part] +
                             "; add to a velocity instead");
   }
 }
@@ -42,46 +40,64 @@ void CheckReach(const Table& term, const Randomise& event, const World& world) {
   }
 }
 
+Randomise DrawOf(const Table& term, const Selection& target, World& world) {
+  const auto [low, high] = term.Bounds(target.size());
+  const Randomise event{
+      nullptr,
+      target.size(),
+      static_cast<Operation>(term.Choice("operation", {"set", "offset", "scale", "add"}, 1)),
+      NumbersOf(low),
+      NumbersOf(high),
+      NumbersOf(target.defaults),
+      world.Parameter(term, "spread", 1, 0),
+      world.DrawsFor(term.path()),
+      target.columns,
+      0,
+      static_cast<float>(target.signal->least)};
+  CheckReach(term, event, world);
+  return event;
+}
+
+// The mask of the environments in which the event happens.
+const uint8_t* AddTiming(const Table& term, int mode, World& world) {
+  if (mode == kInterval) {
+    Draws timing = world.DrawsFor(term.path() + " timer");
+    timing.shared = term.Flag("global", false);
+    return world.AddTimer(kIntervalEvents, timing.shared ? kStartupEvents : kResetTimers,
+                          term.Interval("interval_seconds", {}, 0), timing);
+  }
+  if (mode == kStartup || !term.Has("cooldown_seconds")) return world.resetting;
+  float* timer = world.Allocate(std::array{0.0}, World::Life::kSaved)[0];
+  uint8_t* due = world.AllocateMask();
+  world.Add(kTerminations, nullptr, 1, Same(timer), Same(timer), Same(1.0), Same(-1.0), 0);
+  world.Add(kResetEvents,
+            CoolDown{world.resetting,
+                     static_cast<float>(term.Number("cooldown_seconds", {}, 0) / world.step_dt),
+                     timer, due});
+  return due;
+}
+
 }  // namespace
 
 void AddEvents(const Table& terms, World& world) {
   for (const Table& term : terms.Children()) {
     const Selection target = world.Select(term);
     const int mode = term.Choice("mode", {"startup", "reset", "interval"});
+    const Phase phase = std::array{kStartupEvents, kResetEvents, kIntervalEvents}[mode];
     CheckTarget(term, target, mode, world);
-    const auto [low, high] = term.Bounds(target.size());
-    Randomise event{
-        world.resetting,
-        target.size(),
-        static_cast<Operation>(term.Choice("operation", {"set", "offset", "scale", "add"}, 1)),
-        NumbersOf(low),
-        NumbersOf(high),
-        NumbersOf(target.defaults),
-        world.Parameter(term, "spread", 1, 0),
-        world.DrawsFor(term.path()),
-        target.columns,
-        0,
-        static_cast<float>(target.signal->least)};
-    CheckReach(term, event, world);
-    if (mode == kInterval) {
-      Draws timing = world.DrawsFor(term.path() + " timer");
-      timing.shared = term.Flag("global", false);
-      event.mask = world.AddTimer(kIntervalEvents, timing.shared ? kStartupEvents : kResetTimers,
-                                  term.Interval("interval_seconds", {}, 0), timing);
-    } else if (mode == kReset && term.Has("cooldown_seconds")) {
-      float* timer = world.Allocate(std::array{0.0}, World::Life::kSaved)[0];
-      uint8_t* due = world.AllocateMask();
-      world.Add(kTerminations, nullptr, 1, Same(timer), Same(timer), Same(1.0), Same(-1.0), 0);
-      world.Add(kResetEvents,
-                CoolDown{world.resetting,
-                         static_cast<float>(term.Number("cooldown_seconds", {}, 0) / world.step_dt),
-                         timer, due});
-      event.mask = due;
+    const uint8_t* mask = nullptr;
+    if (term.Has("func")) {
+      mask = AddTiming(term, mode, world);
+      plugins::Term(term, target.size(), world).Add(phase, mask, target.columns, target.columns);
+      world.Add(phase, mask, target.size(), target.columns, target.columns, Same(1.0), {},
+                static_cast<float>(target.signal->least));
+    } else {
+      Randomise event = DrawOf(term, target, world);
+      event.mask = mask = AddTiming(term, mode, world);
+      world.Add(phase, event);
     }
-    world.Add(std::array{kStartupEvents, kResetEvents, kIntervalEvents}[mode], event);
-    if (mode == kInterval && term.Texts("signal") == std::vector<std::string>{"root_quat"}) {
-      world.Add(kIntervalEvents, NormaliseQuaternion{event.mask, target.signal->block});
-    }
+    if (mode == kInterval && target.signal->names == std::vector<std::string>{"x", "y", "z", "w"})
+      world.Add(kIntervalEvents, NormaliseQuaternion{mask, target.signal->block});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "proto/wire.pb.h"
 #include "rollout/managed/world.h"
 
 // Each manager reads its table of terms, and adds their columns and kernels to the world. They are
@@ -12,18 +13,13 @@
 namespace troupe::managed {
 
 void AddScene(const Table& scene, World& world);
-
-// Returns the bounds of each action.
-std::vector<std::pair<double, double>> AddActions(const Table& terms, World& world);
-
+void AddActions(const Table& terms, World& world, wire::Spaces& spaces);
 void AddCommands(const Table& terms, World& world);
 void AddTerminations(const Table& terms, World& world);
 void AddRewards(const Table& terms, World& world);
 void AddEvents(const Table& terms, World& world);
 void AddCurriculum(const Table& terms, World& world);
-
-// Returns the widths of the policy's group and of the critic's, which may have none.
-std::pair<int, int> AddObservations(const Table& groups, World& world);
+void AddObservations(const Table& groups, World& world, wire::Spaces& spaces);
 
 // Returns each term's name and width. It keeps the job's first `envs` environments.
 std::vector<std::pair<std::string, int64_t>> AddRecorder(const Table& terms, int64_t envs,

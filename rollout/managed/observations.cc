@@ -1,4 +1,5 @@
 #include "rollout/managed/managers.h"
+#include "rollout/plugins/terms.h"
 
 namespace troupe::managed {
 namespace {
@@ -6,10 +7,17 @@ namespace {
 constexpr int kMaxHistory = 64;
 
 // The signal, then modifiers, noise, clip, scale and history. Returns the result's columns.
-std::pair<Block, int> AddTerm(const Table& term, bool noisy, int group_history, World& world) {
-  const Selection source = world.Select(term);
-  const int size = source.size();
+std::pair<Block, int> AddTerm(const Table& term, bool noisy, int group_history, World& world,
+                              wire::Term& description) {
+  std::optional<plugins::Term> plugin;
+  if (term.Has("func")) plugin.emplace(term, plugins::Term::kAnySize, world);
+  const Selection source = plugin ? Selection() : world.Select(term);
+  const int size = plugin ? plugin->size() : source.size();
   const int history = term.Count("history", group_history, 1, kMaxHistory);
+  description.set_name(term.name());
+  description.add_shape(size);
+  description.set_history(history);
+  for (const std::string& name : source.names()) description.add_element_names(name);
   // Saved, since a new process cannot draw the last step's noise again.
   const Block result = world.Allocate(size * history, World::Life::kSaved);
   const Block sample = history == 1 ? result : world.Allocate(size, World::Life::kScratch);
@@ -19,7 +27,8 @@ std::pair<Block, int> AddTerm(const Table& term, bool noisy, int group_history, 
 
   for (const Phase phase : {kObservations, kResetObservations, kFinalObservations}) {
     const uint8_t* mask = phase == kObservations ? nullptr : world.resetting;
-    world.Add(phase, mask, size, source.columns, columns);
+    plugin ? plugin->Add(phase, mask, columns)
+           : world.Add(phase, mask, size, source.columns, columns);
     for (const std::string& name : term.Texts("modifiers")) {
       const int index =
           term.IndexOf("modifiers", name, {"wrap", "abs", "square", "sin", "cos", "relative"});
@@ -49,13 +58,14 @@ std::pair<Block, int> AddTerm(const Table& term, bool noisy, int group_history, 
 }
 
 // Returns its width.
-int AddGroup(const Table& group, float* observations, bool for_critic, World& world) {
+int AddGroup(const Table& group, float* observations, bool for_critic, World& world,
+             google::protobuf::RepeatedPtrField<wire::Term>& descriptions) {
   const bool noisy = group.Flag("noise", true);
   const int history = group.Count("history", 1, 1, kMaxHistory);
   std::vector<std::pair<Block, int>> terms;
   int width = 0;
   for (const Table& term : group.Children())
-    width += terms.emplace_back(AddTerm(term, noisy, history, world)).second;
+    width += terms.emplace_back(AddTerm(term, noisy, history, world, *descriptions.Add())).second;
   int offset = 0;
   for (const auto& [block, size] : terms) {
     world.Add(kPublish, WriteRows{nullptr, size, block, observations + offset, width});
@@ -70,14 +80,18 @@ int AddGroup(const Table& group, float* observations, bool for_critic, World& wo
 
 }  // namespace
 
-std::pair<int, int> AddObservations(const Table& groups, World& world) {
-  const int critic = AddGroup(groups.Child("critic"), world.io.critic_observations, true, world);
-  const int policy = AddGroup(groups.Child("policy"), world.io.observations, critic == 0, world);
+void AddObservations(const Table& groups, World& world, wire::Spaces& spaces) {
+  google::protobuf::RepeatedPtrField<wire::Term> undeployed;
+  const int critic =
+      AddGroup(groups.Child("critic"), world.io.critic_observations, true, world, undeployed);
+  const int policy = AddGroup(groups.Child("policy"), world.io.observations, critic == 0, world,
+                              *spaces.mutable_observation_terms());
   if (policy == 0)
     groups.Fail(
         "policy",
         "the policy observes nothing; add a table such as [task.observations.policy.joints]");
-  return {policy, critic};
+  spaces.set_observation_size(policy);
+  spaces.set_critic_observation_size(critic);
 }
 
 }  // namespace troupe::managed

@@ -1,9 +1,10 @@
 #include "rollout/managed/managers.h"
+#include "rollout/plugins/terms.h"
 
 namespace troupe::managed {
 namespace {
 
-enum Function : uint8_t { kAlive, kTerminated, kL1, kL2, kExp };
+enum Function : uint8_t { kAlive, kTerminated, kL1, kL2, kExp, kPlugin };
 
 // The goal's columns by the names of the values, if it has them all, and otherwise in its own
 // order.
@@ -56,13 +57,15 @@ void AddRewards(const Table& terms, World& world) {
   };
   for (const Table& term : terms.Children()) {
     const auto function =
-        static_cast<Function>(term.Choice("func", {"alive", "terminated", "l1", "l2", "exp"}));
-    const Distance distance = DistanceOf(term, function, world);
+        static_cast<Function>(world.Function(term, {"alive", "terminated", "l1", "l2", "exp"}));
+    std::optional<plugins::Term> plugin;
+    if (function == kPlugin) plugin.emplace(term, 1, world);
+    const Distance distance = plugin ? Distance{} : DistanceOf(term, function, world);
     const double width = function == kExp ? term.Number("std", {}, 1e-9) : 1;
     const float* weight = world.Parameter(term, "weight", {});
     if (term.Number("weight", 1) == 0) continue;
     float* sum = episode_sum();
-    world.Add(kRewards, distance);
+    plugin ? plugin->Add(kRewards, nullptr, Same(world.work)) : world.Add(kRewards, distance);
     world.Add(kRewards, Accumulate{{},
                                    function == kExp ? Curve::kBell : Curve::kLinear,
                                    static_cast<float>(1 / (width * width)),

@@ -123,7 +123,7 @@ struct StepQuadrotor : Wide {
   }
 };
 
-struct SenseQuadrotor : Wide {
+struct SenseRoot : Wide {
   Block attitude;
   Block velocity;
   Block body_velocity;

@@ -1,31 +1,14 @@
+#include "rollout/managed/scenes.h"
+
 #include "rollout/managed/managers.h"
 #include "rollout/managed/scene_kernels.h"
+#include "rollout/mujoco/scene.h"
 
 namespace troupe::managed {
 namespace {
 
 using Names = std::vector<std::string>;
 using enum World::Life;
-
-// State goes back to its default at each reset.
-Block AddState(World& world, const std::string& name, const std::string& picker, const Names& names,
-               std::vector<double> defaults = {}) {
-  defaults.resize(names.size());
-  const Block block =
-      world.AddSignal(name, {{}, picker, names, defaults, Signal::Kind::kState}, kSaved);
-  world.Set(kResetScene, world.resetting, ColumnsOf(block, std::ssize(names)), defaults);
-  return block;
-}
-
-// A property keeps whatever an event made of it.
-Block AddProperty(const Table& scene, World& world, const std::string& name,
-                  const std::string& picker, const Names& names, const std::vector<double>& usual,
-                  double least) {
-  const std::vector<double> defaults =
-      scene.Has(name) ? scene.Numbers(name, std::ssize(names), {}, least) : usual;
-  return world.AddSignal(name, {{}, picker, names, defaults, Signal::Kind::kProperty, least},
-                         kSaved);
-}
 
 float Positive(const Table& scene, std::string_view key, double otherwise) {
   return static_cast<float>(scene.Number(key, otherwise, 1e-9));
@@ -73,24 +56,46 @@ void AddQuadrotor(const Table& scene, float gravity, World& world) {
       AddState(world, "base_ang_vel", "axes", xyz)};
   world.Add(kPhysics, step);
   world.Add(kSettleScene, NormaliseQuaternion{world.resetting, step.attitude});
-  const auto sensed = [&](const std::string& name, const std::vector<double>& defaults) {
-    return world.AddSignal(name, {{}, "axes", xyz, defaults}, kScratch);
-  };
-  world.Add(kSense, SenseQuadrotor{{},
-                                   step.attitude,
-                                   step.velocity,
-                                   sensed("base_lin_vel", {}),
-                                   sensed("heading_lin_vel", {}),
-                                   sensed("projected_gravity", {0, 0, -1})});
+  AddRootSenses(world, "", step.attitude, step.velocity);
 }
 
 }  // namespace
 
+Block AddState(World& world, const std::string& name, const std::string& picker, const Names& names,
+               std::vector<double> defaults) {
+  defaults.resize(names.size());
+  const Block block =
+      world.AddSignal(name, {{}, picker, names, defaults, Signal::Kind::kState}, kSaved);
+  world.SetBlock(kResetScene, world.resetting, block, defaults);
+  return block;
+}
+
+Block AddProperty(const Table& scene, World& world, const std::string& name,
+                  const std::string& picker, const Names& names, const std::vector<double>& usual,
+                  double least) {
+  const std::vector<double> defaults =
+      scene.Has(name) ? scene.Numbers(name, std::ssize(names), {}, least) : usual;
+  return world.AddSignal(name, {{}, picker, names, defaults, Signal::Kind::kProperty, least},
+                         kSaved);
+}
+
+void AddRootSenses(World& world, const std::string& prefix, Block attitude, Block velocity) {
+  const auto sensed = [&](const std::string& name, const std::vector<double>& defaults) {
+    return world.AddSignal(prefix + name, {{}, "axes", {"x", "y", "z"}, defaults}, kScratch);
+  };
+  world.Add(kSense, SenseRoot{{},
+                              attitude,
+                              velocity,
+                              sensed("base_lin_vel", {}),
+                              sensed("heading_lin_vel", {}),
+                              sensed("projected_gravity", {0, 0, -1})});
+}
+
 void AddScene(const Table& scene, World& world) {
+  const int model = scene.Choice("model", {"cartpole", "quadrotor", std::string(mujoco::kScene)});
+  if (world.resources.model != nullptr) return mujoco::AddScene(scene, world);
   const auto gravity = static_cast<float>(scene.Number("gravity", 9.81));
-  const auto add =
-      std::array{AddCartPole, AddQuadrotor}[scene.Choice("model", {"cartpole", "quadrotor"})];
-  add(scene, gravity, world);
+  model == 0 ? AddCartPole(scene, gravity, world) : AddQuadrotor(scene, gravity, world);
 }
 
 }  // namespace troupe::managed

@@ -104,7 +104,7 @@ std::vector<double> Table::Numbers(std::string_view key, int size, std::optional
   const TaskSetting* setting = Find(key, !otherwise);
   if (setting == nullptr) return numbers;
   const auto& given = setting->numbers();
-  if (given.size() != (setting->is_list() ? size : 1)) {
+  if (setting->row_size() > 0 || given.size() != (setting->is_list() ? size : 1)) {
     Fail(key, size == 1 ? "give one number, without quotes"
                         : absl::StrCat("give one number, or a list of ", size));
   } else if (std::ranges::min(given) < low || std::ranges::max(given) > high) {
@@ -141,10 +141,34 @@ std::pair<double, double> Table::Interval(std::string_view key, std::optional<do
   return {ends[0], ends[1]};
 }
 
+std::vector<std::vector<double>> Table::Rows(std::string_view key, int size) const {
+  std::vector<std::vector<double>> rows;
+  const TaskSetting* setting = Find(key);
+  if (setting == nullptr) return rows;
+  const auto& given = setting->numbers();
+  if (setting->row_size() != size) {
+    if (!setting->is_list() || !given.empty() || setting->texts_size() > 0)
+      Fail(key, absl::StrCat("give a list of rows, each a list of ", size, " numbers"));
+  } else if (std::ranges::any_of(given, [](double x) { return std::abs(x) > kLargest; })) {
+    Fail(key, absl::StrCat("give from ", -kLargest, " to ", kLargest));
+  } else {
+    for (auto row = given.begin(); row != given.end(); row += size)
+      rows.emplace_back(row, row + size);
+  }
+  return rows;
+}
+
 bool Table::Flag(std::string_view key, bool otherwise) const {
   const TaskSetting* setting = Find(key);
   if (setting != nullptr && !setting->has_flag()) Fail(key, "give true or false");
   return setting == nullptr ? otherwise : setting->flag();
+}
+
+std::string Table::Text(std::string_view key) const {
+  const std::vector<std::string> texts = Texts(key);
+  if (texts.size() == 1) return texts[0];
+  if (Find(key, true) != nullptr) Fail(key, "give one text");
+  return "";
 }
 
 std::vector<std::string> Table::Texts(std::string_view key) const {

@@ -47,7 +47,10 @@ class Table {
   // [least, most], or one number for both.
   std::pair<double, double> Interval(std::string_view key, std::optional<double> otherwise,
                                      double low = -kLargest) const;
+  // A list of lists of `size` numbers each; none if the key is missing.
+  std::vector<std::vector<double>> Rows(std::string_view key, int size) const;
   bool Flag(std::string_view key, bool otherwise) const;
+  std::string Text(std::string_view key) const;
   std::vector<std::string> Texts(std::string_view key) const;
   // The index of the key's text among `choices`.
   int Choice(std::string_view key, const std::vector<std::string>& choices,

@@ -301,6 +301,19 @@ struct Randomise {
   }
 };
 
+// One row of a schedule, which takes effect when an episode is `step` steps old.
+struct Cue {
+  int columns;
+  float step;
+  const float* age;
+  Numbers values;
+  Columns to;
+
+  TROUPE_HOST_DEVICE void operator()(int c, int64_t row) const {
+    if (age[row] == step) to[c][row] = values[c];
+  }
+};
+
 // The timer is in steps.
 struct CountDown : Wide {
   float* timer;

@@ -1,4 +1,5 @@
 #include "rollout/managed/managers.h"
+#include "rollout/plugins/terms.h"
 
 namespace troupe::managed {
 
@@ -15,9 +16,18 @@ void AddTerminations(const Table& terms, World& world) {
   world.Add(kTerminations, nullptr, 1, Same(world.age), Same(world.age), Same(1.0), Same(1.0));
   world.Set(kResetAge, world.resetting, world.age, 0);
 
+  if (const auto unstable = world.signals.find("unstable"); unstable != world.signals.end()) {
+    world.Add(kTerminations, nullptr, 1, Same(unstable->second.block[0]), Same(terminated));
+    world.metrics.push_back({"termination/unstable", unstable->second.block[0]});
+    if (terms.Child("unstable").Has("func"))
+      terms.Child("unstable").Fail("func", "the scene has a term of this name; rename yours");
+  }
+
+  enum Function : uint8_t { kOutside, kTimeOut, kPlugin };
   bool limited = false;
   for (const Table& term : terms.Children()) {
-    const bool by_age = term.Choice("func", {"outside", "time_out"}) == 1;
+    const int function = world.Function(term, {"outside", "time_out"});
+    const bool by_age = function == kTimeOut;
     float* own = world.Allocate(1, World::Life::kScratch)[0];
     FlagOutside check{{},
                       1,
@@ -26,7 +36,11 @@ void AddTerminations(const Table& terms, World& world) {
                       Same(world.age),
                       own,
                       term.Flag("time_out", by_age) ? truncated : terminated};
-    if (!by_age) {
+    if (function == kPlugin) {
+      plugins::Term(term, 1, world).Add(kTerminations, nullptr, Same(world.work));
+      check.values = Same(world.work);
+      check.high = {};
+    } else if (function == kOutside) {
       const Selection values = world.Select(term);
       const auto [low, high] = term.Bounds(values.size(), /*open=*/true);
       check.columns = values.size();

@@ -3,6 +3,7 @@
 #include <regex.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
@@ -18,6 +19,9 @@ constexpr size_t kMaxPatternBytes = 256;
 // Marks the names that `pattern` matches as a whole, and returns whether there are any.
 bool Match(const std::string& pattern, const std::vector<std::string>& names,
            std::vector<bool>& picked) {
+  // A file's names may hold what means something in a pattern.
+  if (const auto named = std::ranges::find(names, pattern); named != names.end())
+    return picked[named - names.begin()] = true;
   regex_t regex;
   // Counted repeats can make a short pattern take gigabytes.
   if (pattern.size() > kMaxPatternBytes || pattern.find('{') != std::string::npos ||
@@ -33,6 +37,12 @@ bool Match(const std::string& pattern, const std::vector<std::string>& names,
 }
 
 }  // namespace
+
+std::vector<std::string> Selection::names() const {
+  std::vector<std::string> names;
+  for (const int index : indices) names.push_back(signal->names[index]);
+  return names;
+}
 
 Numbers NumbersOf(std::span<const double> values) {
   Numbers numbers;
@@ -50,9 +60,11 @@ Columns ColumnsOf(Block block, int size) {
 
 Columns Same(float* column) { return ColumnsOf({column, 0}, kMaxWidth); }
 
-World::World(const EnvironmentKeys& keys, const StepBuffers& io, Stream* stream)
+World::World(Resources resources, const EnvironmentKeys& keys, const StepBuffers& io,
+             Stream* stream)
     : stream_(stream),
       clock_(stream, 1),
+      resources(std::move(resources)),
       keys(keys),
       io(io),
       now(clock_.data()),
@@ -60,6 +72,12 @@ World::World(const EnvironmentKeys& keys, const StepBuffers& io, Stream* stream)
       one(Allocate(std::array{1.0}, Life::kScratch)[0]),
       age(Allocate(std::array{0.0}, Life::kSaved)[0]),
       work(Allocate(1, Life::kScratch)[0]) {}
+
+int64_t World::StepsIn(double seconds) const {
+  // A dt such as 0.008333 is a rounded fraction, and must not add a step.
+  const double steps = seconds / step_dt;
+  return static_cast<int64_t>(std::ceil(steps - std::min(0.1, 1e-4 * steps)));
+}
 
 Block World::Allocate(int columns, Life life) {
   // Whole cache lines, and one more, so that an environment's columns do not share a cache set.
@@ -71,7 +89,7 @@ Block World::Allocate(int columns, Life life) {
 
 Block World::Allocate(std::span<const double> values, Life life) {
   const Block block = Allocate(std::ssize(values), life);
-  Set(kInitialise, nullptr, ColumnsOf(block, std::ssize(values)), values);
+  SetBlock(kInitialise, nullptr, block, values);
   return block;
 }
 
@@ -125,9 +143,13 @@ Selection World::SelectFrom(const Table& term, const Signal& signal) const {
       term.Fail(signal.picker, "the list is empty; remove the key to take them all");
     picked.flip();
   }
+  if (const auto count = std::ranges::count(picked, true); count > kMaxWidth) {
+    term.Fail(signal.picker, absl::StrCat("this is ", count, " parts, and a term takes ", kMaxWidth,
+                                          "; pick fewer, and give the rest to another term"));
+  }
   Selection selection;
   selection.signal = &signal;
-  for (int i = 0; i < std::ssize(picked); ++i) {
+  for (int i = 0; i < std::ssize(picked) && selection.size() < kMaxWidth; ++i) {
     if (!picked[i]) continue;
     selection.columns.at[selection.size()] = signal.block[i];
     selection.indices.push_back(i);
@@ -139,6 +161,34 @@ Selection World::SelectFrom(const Table& term, const Signal& signal) const {
 Draws World::DrawsFor(const std::string& name) const {
   // By name, so that adding or moving a term leaves the others' draws as they were.
   return {keys, now, static_cast<uint32_t>(absl::ComputeCrc32c(name))};
+}
+
+int World::Function(const Table& term, std::vector<std::string> built_in,
+                    std::optional<int> otherwise) const {
+  const int count = static_cast<int>(built_in.size());
+  for (const auto& [name, make] : resources.plugins.terms) built_in.push_back(name);
+  if (built_in.empty()) {
+    term.Fail("func", "here it names a plug-in's term; list that library in env.plugins");
+    return count;
+  }
+  const int index = term.Choice("func", built_in, otherwise);
+  if (index < count && resources.plugins.terms.contains(built_in[index]))
+    term.Fail("func", "a plug-in's term has this built-in one's name; rename it there");
+  return std::min(index, count);
+}
+
+void World::AddOnHost(Phase phase, std::function<absl::Status(Device)> work) {
+  on_host.insert(phase);
+  programs_[phase].push_back([this, work = std::move(work)](Device device) {
+    if (status.ok()) status = work(device);
+  });
+}
+
+void World::SetBlock(Phase phase, const uint8_t* mask, Block to, std::span<const double> values) {
+  for (int first = 0; first < std::ssize(values); first += kMaxWidth) {
+    const int size = std::min(kMaxWidth, static_cast<int>(values.size()) - first);
+    Set(phase, mask, ColumnsOf({to[first], to.stride}, size), values.subspan(first, size));
+  }
 }
 
 void World::Set(Phase phase, const uint8_t* mask, const Columns& to,

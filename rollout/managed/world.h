@@ -3,15 +3,28 @@
 #include <array>
 #include <functional>
 #include <map>
+#include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "rollout/managed/table.h"
 #include "rollout/managed/term_kernels.h"
+#include "rollout/plugins/plugins.h"
 #include "runtime/device/buffer.h"
 
+namespace troupe::mujoco {
+class Model;
+}
+
 namespace troupe::managed {
+
+// What a task takes from files. They are read once, however often its environments are made.
+struct Resources {
+  plugins::Plugins plugins;
+  std::shared_ptr<const mujoco::Model> model;  // Of an MJCF scene.
+};
 
 // The places in a task's life at which terms run. environments.cc has their order.
 enum Phase : uint8_t {
@@ -47,7 +60,7 @@ enum Phase : uint8_t {
 // Named columns that terms can read: a part of the scene, an action, a command.
 struct Signal {
   Block block;
-  std::string picker;  // The key that picks among them: "joints", "bodies" or "axes".
+  std::string picker;  // The key that picks among them, such as "joints" or "axes".
   std::vector<std::string> names;
   std::vector<double> defaults;
   // What events may change: a state, which each reset restores, or a property, which lasts.
@@ -55,9 +68,10 @@ struct Signal {
   double least = -Table::kLargest;
 };
 
-// The part of a signal that a term picked.
+// The part of a signal that a term picked: at most kMaxWidth columns.
 struct Selection {
   int size() const { return static_cast<int>(indices.size()); }
+  std::vector<std::string> names() const;
 
   Columns columns;
   std::vector<int> indices;
@@ -82,7 +96,10 @@ class World {
     bool per_step = false;
   };
 
-  World(const EnvironmentKeys& keys, const StepBuffers& io, Stream* stream);
+  World(Resources resources, const EnvironmentKeys& keys, const StepBuffers& io, Stream* stream);
+
+  // Rounded up.
+  int64_t StepsIn(double seconds) const;
 
   // ---- Memory ----
 
@@ -104,6 +121,10 @@ class World {
   Selection SelectFrom(const Table& term, const Signal& signal) const;
   Draws DrawsFor(const std::string& name) const;
 
+  // The index of the term's `func` among `built_in`, or their number if it is a plug-in's.
+  int Function(const Table& term, std::vector<std::string> built_in,
+               std::optional<int> otherwise = {}) const;
+
   // ---- Kernels ----
 
   template <typename Functor>
@@ -111,6 +132,11 @@ class World {
     programs_[phase].push_back(
         [functor, rows = keys.count](Device device) { ForEach(device, rows, functor); });
   }
+  // Work that no kernel can do. It keeps the whole task on the host, and its phase from being
+  // recorded.
+  void AddOnHost(Phase phase, std::function<absl::Status(Device)> work);
+  // For any number of columns.
+  void SetBlock(Phase phase, const uint8_t* mask, Block to, std::span<const double> values);
   void Set(Phase phase, const uint8_t* mask, const Columns& to, std::span<const double> values);
   void Set(Phase phase, const uint8_t* mask, float* to, double value) {
     Set(phase, mask, Same(to), {&value, 1});
@@ -136,6 +162,7 @@ class World {
   std::array<std::vector<std::function<void(Device)>>, kPhases> programs_;
 
  public:
+  const Resources resources;
   const EnvironmentKeys keys;
   const StepBuffers io;
   int64_t* const now;  // The step that the work in hand leads up to.
@@ -148,6 +175,9 @@ class World {
   std::map<std::string, Table> tuned;  // The curriculum's terms, by the parameter that they name.
   std::map<std::string, float*> parameters;
   std::vector<Metric> metrics;
+  std::set<const float*> driven;  // The columns that actions write.
+  std::set<Phase> on_host;
+  absl::Status status;  // The first error of work on the host.
 
   uint8_t* resetting;
   float* one;

@@ -6,6 +6,7 @@
 #include "google/protobuf/util/json_util.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "rollout/envs/environments.h"
+#include "rollout/mujoco/locomotion.h"
 #include "runtime/base/status.h"
 #include "runtime/config/suggest.h"
 #include "runtime/config/text.h"
@@ -18,7 +19,7 @@ constexpr int64_t kInspectedEnvs = 2;
 constexpr absl::Duration kCloseTimeout = absl::Seconds(10);
 
 std::vector<std::string> BuiltInIds() {
-  std::vector<std::string> ids;
+  std::vector<std::string> ids = mujoco::LocomotionIds();
   for (const EnvironmentKind& kind : EnvironmentKinds()) ids.push_back(kind.id);
   ids.emplace_back("managed");
   return ids;
@@ -84,8 +85,9 @@ absl::Status CheckSameSpaces(const wire::Spaces& before, const wire::Spaces& now
 }
 
 Guest::Options WorkerOptions(const Config& config, const std::optional<Launcher>& launcher) {
-  Guest::Options options = {
-      .service = "env", .executable = std::string(config.python().executable()), .launcher = launcher};
+  Guest::Options options = {.service = "env",
+                            .executable = std::string(config.python().executable()),
+                            .launcher = launcher};
   // The code may be installed, and the folder in which the job was started long gone.
   if (std::error_code ignored; launcher && launcher->script.empty() &&
                                !std::filesystem::is_directory(launcher->folder, ignored)) {

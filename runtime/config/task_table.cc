@@ -35,6 +35,19 @@ bool Append(const Value& value, TaskSetting& setting) {
          (value.kind == Kind::kFloat && std::isfinite(value.real));
 }
 
+// A list of lists, such as a schedule.
+bool AppendRows(const Value& rows, TaskSetting& setting) {
+  setting.set_row_size(static_cast<int>(rows.items[0].items.size()));
+  const auto append = [&](const Value& item) { return Append(item, setting); };
+  return std::ranges::all_of(rows.items,
+                             [&](const Value& row) {
+                               return row.kind == Kind::kList &&
+                                      std::ssize(row.items) == setting.row_size() &&
+                                      std::ranges::all_of(row.items, append);
+                             }) &&
+         setting.row_size() > 0 && setting.texts_size() == 0;
+}
+
 }  // namespace
 
 absl::Status SetTaskKey(const std::string& path, const Value& value, Config& config) {
@@ -53,6 +66,9 @@ absl::Status SetTaskKey(const std::string& path, const Value& value, Config& con
   }
   if (value.kind == Kind::kBool) {
     setting.set_flag(value.boolean);
+  } else if (setting.is_list() && !value.items.empty() && value.items[0].kind == Kind::kList) {
+    if (!AppendRows(value, setting))
+      return absl::InvalidArgumentError("give rows of finite numbers, all of one length");
   } else if (!std::ranges::all_of(setting.is_list() ? std::span(value.items) : std::span(&value, 1),
                                   [&](const Value& item) { return Append(item, setting); }) ||
              (setting.texts_size() > 0 && setting.numbers_size() > 0)) {
@@ -100,6 +116,12 @@ std::string TaskValueText(const TaskSetting& setting) {
   std::vector<std::string> items;
   for (const double number : setting.numbers()) items.push_back(FloatText(number));
   for (const std::string& text : setting.texts()) items.push_back(StringText(text));
+  if (setting.row_size() > 0) {
+    std::vector<std::string> rows;
+    for (auto row = items.begin(); row != items.end(); row += setting.row_size())
+      rows.push_back(absl::StrCat("[", absl::StrJoin(row, row + setting.row_size(), ", "), "]"));
+    items = std::move(rows);
+  }
   return setting.is_list() ? absl::StrCat("[", absl::StrJoin(items, ", "), "]") : items.at(0);
 }
 

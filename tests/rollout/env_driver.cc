@@ -1,10 +1,11 @@
-// Lets test_gymnasium.py drive one built-in environment, named by the only argument. Each line of
-// input gets one line of numbers:
+// Lets the Python tests drive one built-in environment. The only argument is its id, or a job's
+// TOML file. Each line of input gets one line of numbers:
 //
 //   spaces      observation size, choices, lower bounds, upper bounds
 //   reset N     the task's state, as the job's environment N starts
 //   set X...    the observation, after starting an episode in that state
-//   step A      reward, terminated, truncated, episode return, episode length, observation,
+//   observe     the observation
+//   step A...   reward, terminated, truncated, episode return, episode length, observation,
 //               final observation, the task's state
 
 #include <cstring>
@@ -15,6 +16,8 @@
 #include <vector>
 
 #include "rollout/envs/simulation.h"
+#include "runtime/base/status.h"
+#include "runtime/data/fragment.h"
 
 namespace troupe {
 namespace {
@@ -43,8 +46,10 @@ class Driver {
       Print(TaskState());
     } else if (verb == "set" && numbers.size() == TaskState().size()) {
       Set(numbers);
-    } else if (verb == "step") {
-      Step(static_cast<float>(numbers.at(0)));
+    } else if (verb == "observe") {
+      Print(std::span(simulation_->io().observations, spaces.observation_size()));
+    } else if (verb == "step" && std::ssize(numbers) == ActionSize(spaces)) {
+      Step(numbers);
     } else {
       return false;
     }
@@ -58,7 +63,7 @@ class Driver {
     simulation_->Load({}, "").IgnoreError();
   }
 
-  // An episode is its task's doubles, then its return and its length.
+  // A classic episode is its task's doubles, then its return and its length.
   std::vector<double> TaskState() {
     std::vector<double> state(kind_.spaces.state_bytes() / sizeof(double) - 2);
     std::memcpy(state.data(), simulation_->Save({})->data(), state.size() * sizeof(double));
@@ -72,10 +77,10 @@ class Driver {
     Print(std::span(simulation_->io().observations, kind_.spaces.observation_size()));
   }
 
-  void Step(float action) {
+  void Step(const std::vector<double>& action) {
     const StepBuffers& io = simulation_->io();
     const auto width = static_cast<size_t>(kind_.spaces.observation_size());
-    *io.actions = action;
+    std::ranges::copy(action, io.actions);
     simulation_->Step({});
     Print(std::vector<double>{*io.rewards, 1.0 * *io.terminated, 1.0 * *io.truncated,
                               *io.episode_returns, *io.episode_lengths},
@@ -86,13 +91,20 @@ class Driver {
   std::optional<Simulation> simulation_;
 };
 
+absl::StatusOr<EnvironmentKind> KindNamed(const std::string& name) {
+  TROUPE_ASSIGN_OR_RETURN(
+      const LoadedConfig loaded,
+      name.ends_with(".toml") ? LoadConfigFile(name) : LoadConfig(name, "env.id = '" + name + "'"));
+  return EnvironmentOf(loaded);
+}
+
 }  // namespace
 }  // namespace troupe
 
 int main(int argc, char** argv) {
-  const troupe::EnvironmentKind* kind = argc == 2 ? troupe::FindEnvironment(argv[1]) : nullptr;
-  if (kind == nullptr) {
-    std::cerr << "usage: env_driver ID\n";
+  const auto kind = troupe::KindNamed(argc == 2 ? argv[1] : "");
+  if (!kind.ok()) {
+    std::cerr << kind.status().message() << "\nusage: env_driver ID|FILE.toml\n";
     return 2;
   }
   troupe::Driver driver(*kind);

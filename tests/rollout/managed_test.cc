@@ -296,6 +296,53 @@ TEST(TaskConfig, KeepsItsOrderThroughTheRunsConfigAndMayNotChangeOnResume) {
   EXPECT_THAT(CheckResumable(config, Must(Load(kGlide))), FailsWith("task.rewards.alive.weight"));
 }
 
+constexpr std::string_view kScheduled = R"(
+commands.go = { tracks = "joint_pos", low = 5, high = 6, resample_seconds = 0.1 }
+observations.critic.goal = { signal = "command.go" })";
+
+TEST(Commands, FollowAScheduleInEachEpisodeInPlaceOfTheirDraws) {
+  Task task(kScheduled,
+            {"task.commands.go.schedule=[[0, 1, 2], [0.2, 3, 4], [0.25, -1, 0], [9, 7, 7]]"});
+  for (int episode = 0; episode < 2; ++episode) {
+    for (const Floats& expected : std::vector<Floats>{{1, 2}, {1, 2}, {3, 4}, {-1, 0}, {-1, 0}}) {
+      EXPECT_EQ(task.Seen(), expected);
+      task.Step();
+    }
+  }
+  Task late(kScheduled, {"task.commands.go.schedule=[[0.1, 1, 2]]"});
+  EXPECT_THAT(late.Seen(), ElementsAre(0, 0));
+  late.Step();
+  EXPECT_THAT(late.Seen(), ElementsAre(1, 2));
+  EXPECT_THAT(Task(kScheduled, {"task.commands.go.schedule=[]"}).Seen(), Each(testing::Ge(5)));
+}
+
+TEST(TaskConfig, AScheduleIsWrittenAsItWasRead) {
+  const Config config =
+      Must(Load(kScheduled, {"task.commands.go.schedule=[[0, 1, 2], [1, 3, 4]]"})).config;
+  EXPECT_OK(CheckResumable(config, Must(LoadConfig("again", ToToml(config)))));
+}
+
+TEST(Spaces, DescribeTheTermsThatADeploymentNeeds) {
+  const Task task(R"(actions.wrist = { joints = "cart_to_pole" }
+observations.policy.speed = { signal = "joint_vel", joints = ".*pole", history = 3 }
+observations.critic.mass = { signal = "body_mass" })");
+  const auto describe = [](const auto& terms) {
+    std::vector<std::string> lines;
+    for (const wire::Term& term : terms) {
+      std::string& line = lines.emplace_back(
+          absl::StrCat(term.name(), " ", term.shape(0), "x", std::max<int64_t>(1, term.history())));
+      for (const std::string& name : term.element_names()) line += " " + name;
+    }
+    return lines;
+  };
+  const wire::Spaces& spaces = task.kind.spaces;
+  EXPECT_THAT(describe(spaces.observation_terms()),
+              ElementsAre("pos 2x1 slider_to_cart cart_to_pole", "speed 1x3 cart_to_pole"));
+  EXPECT_THAT(describe(spaces.action_terms()),
+              ElementsAre("push 1x1 slider_to_cart", "wrist 1x1 cart_to_pole"));
+  EXPECT_DOUBLE_EQ(spaces.control_period_seconds(), 0.1);
+}
+
 TEST(TaskConfig, AnErrorNamesItsLineKeyAndFix) {
   for (
       const auto& [line, expected] : std::vector<std::pair<std::string, std::string>>{
@@ -331,6 +378,14 @@ TEST(TaskConfig, AnErrorNamesItsLineKeyAndFix) {
            "would undo it"},
           {R"(events.x = { mode = "reset", signal = "joint_effort", low = 0, high = 1 })",
            "overwrites"},
+          {R"(commands.x = { tracks = "joint_pos", schedule = [[0, 1]] })", "a list of 3 numbers"},
+          {R"(commands.x = { tracks = "joint_pos", schedule = [0, 1, 2] })", "a list of rows"},
+          {R"(commands.x = { tracks = "joint_pos", schedule = [[0, 1, 2], [1]] })", "one length"},
+          {R"(commands.x = { tracks = "joint_pos", schedule = [[1, 1, 2], [1, 0, 0]] })", "rise"},
+          {R"(rewards.x = { func = "l1", signal = "joint_pos", target = [[1], [2]], weight = 1 })",
+           "a list of 2"},
+          {R"(actions.x = { func = "actuator" })", "no actuators"},
+          {R"(observations.policy.x = { func = "smoothed" })", "env.plugins"},
           {R"([[task.events]])", "[task.events.NAME]"},
           {R"(actions.again = { joints = ".*" })", "another term drives slider_to_cart"},
           {R"(observations.actor.x = { signal = "joint_pos" })", "takes critic, policy"},

@@ -12,6 +12,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool IsSceneFile(const TaskSetting& setting) {
+  return setting.path() == "scene.file" && setting.texts_size() == 1;
+}
+
 // The last part is not followed: a link's name says its format, and a Python's its environment.
 fs::path Absolute(fs::path path) {
   std::error_code ignored;
@@ -78,6 +82,16 @@ absl::Status ResolvePaths(const std::string& config_path, const std::optional<fs
   for (std::string& function : *config.mutable_reward()->mutable_functions()) {
     TROUPE_RETURN_IF_ERROR(resolve("reward.functions", function, FileOf(function).size()));
   }
+  for (std::string& plugin : *config.mutable_env()->mutable_plugins()) {
+    TROUPE_RETURN_IF_ERROR(resolve("env.plugins", plugin, kAll));
+  }
+  if (EnvConfig& env = *config.mutable_env(); env.has_mujoco_models()) {
+    TROUPE_RETURN_IF_ERROR(resolve("env.mujoco_models", *env.mutable_mujoco_models(), kAll));
+  }
+  for (TaskSetting& setting : *config.mutable_task()) {
+    if (IsSceneFile(setting))
+      TROUPE_RETURN_IF_ERROR(resolve("task.scene.file", *setting.mutable_texts(0), kAll));
+  }
   return absl::OkStatus();
 }
 
@@ -86,6 +100,13 @@ std::vector<fs::path> LocalPaths(const Config& config) {
                                  config.data().validation_path()};
   for (const std::string& function : config.reward().functions()) {
     paths.push_back(fs::path(FileOf(function)).parent_path());
+  }
+  for (const std::string& plugin : config.env().plugins())
+    paths.push_back(fs::path(plugin).parent_path());
+  paths.emplace_back(config.env().mujoco_models());
+  for (const TaskSetting& setting : config.task()) {
+    // Its meshes and includes lie beside it.
+    if (IsSceneFile(setting)) paths.push_back(fs::path(setting.texts(0)).parent_path());
   }
   std::erase_if(paths, [](const fs::path& path) {
     std::error_code ignored;

@@ -56,6 +56,11 @@ _CONFINED = [
         "gRPC belongs in runtime/rpc/transport.cc, tools/bench and tests",
     ),
     _Confined(
+        r"mujoco/.*",
+        lambda path: path == Path("rollout/mujoco/api.h"),
+        "MuJoCo is opened at run time, by rollout/mujoco/api.h",
+    ),
+    _Confined(
         r"(ATen|c10)/cuda/.*",
         lambda path: path.is_relative_to("models/network") and "torch" in path.name,
         "LibTorch's CUDA belongs in models/network/*torch*",

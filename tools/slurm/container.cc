@@ -89,13 +89,6 @@ std::map<std::string, fs::path> HubCaches() {
   return caches;
 }
 
-// The model and the data.
-std::vector<fs::path> LanguageFolders(const Config& config) {
-  std::vector<fs::path> folders = LocalPaths(config);
-  for (const auto& [variable, folder] : HubCaches()) folders.push_back(folder);
-  return folders;
-}
-
 // The package, and the environment of a Python that is named by its path.
 std::vector<fs::path> PythonFolders(const Config& config) {
   const fs::path python = config.python().has_executable() ? fs::path(config.python().executable())
@@ -145,8 +138,9 @@ absl::StatusOr<std::vector<std::string>> ContainerFlags(const Options& options, 
     folders.emplace_back(launcher->folder);
     if (!launcher->script.empty()) folders.push_back(fs::path(launcher->script).parent_path());
   }
+  std::ranges::move(LocalPaths(job.config), std::back_inserter(folders));
   if (TrainsLanguageModel(job.config)) {
-    std::ranges::move(LanguageFolders(job.config), std::back_inserter(folders));
+    for (const auto& [variable, folder] : HubCaches()) folders.push_back(folder);
   }
   if (TrainsLanguageModel(job.config) || IsPythonEnvironment(job.config)) {
     std::ranges::move(PythonFolders(job.config), std::back_inserter(folders));
