@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.jobs import CONFIGS, Bench, Job
+from tests.e2e.jobs import CONFIGS, ENDLESS, Bench, Job
 
 ROOT = Path(__file__).resolve().parents[2]
 RECIPE = ROOT / "packaging/conda"
@@ -42,6 +42,31 @@ def check_main_job(prefix, tmp_path):
 def check_libtorch_job(prefix, tmp_path):
     with bench_of(prefix, tmp_path) as bench:
         assert len(bench.train(BRIEF_LIBTORCH, rollouts=1).metrics()) == 5
+
+
+def check_mujoco_job(prefix, tmp_path):
+    settings = ENDLESS | {"python.executable": sys.executable}
+    with bench_of(prefix, tmp_path) as bench:
+        job = bench.start(settings, config="ppo/walker2d", rollouts=1)
+        job.wait_for_steps()
+        assert f" {prefix}/lib/" in next(
+            line
+            for line in Path(f"/proc/{job.pids('rollout')[0]}/maps").read_text().splitlines()
+            if "libmujoco" in line
+        )
+        job.stop()
+
+
+def check_plugin_example(prefix, tmp_path):
+    """Builds it as the manual says, from the installed files alone."""
+    source = shutil.copytree(prefix / "share/troupe/tools/plugin_example", tmp_path / "plugin")
+    call("cmake", "-S", source, "-B", source / "build", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "--build", source / "build")
+    assert str(ROOT / "rollout") not in (source / "build/build.ninja").read_text()
+    with bench_of(prefix, tmp_path) as bench:
+        # A random policy earns about 5, and none can pass 50.
+        job = bench.train({}, "--config-path", source / "puck.toml")
+        assert job.summary()["eval"]["mean_return"] >= 35
 
 
 def check_loads_only_its_own_libraries(prefix, file):
@@ -91,6 +116,16 @@ def test_a_moved_tree_runs_the_main_job_on_its_own_libraries(tree, tmp_path):
     check_main_job(tree, tmp_path)
 
 
+def test_a_tree_has_its_own_mujoco_and_asks_python_for_the_models(tree, tmp_path):
+    (library,) = tree.glob("lib/troupe/libmujoco*")
+    check_loads_only_its_own_libraries(tree, library)
+    check_mujoco_job(tree, tmp_path)
+
+
+def test_a_plugin_builds_against_a_tree_and_learns(tree, tmp_path):
+    check_plugin_example(tree, tmp_path)
+
+
 def test_a_tree_runs_with_the_checkout_and_its_environment_hidden(tree, build_dir, tmp_path):
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("needs the right to make a mount namespace")
@@ -114,7 +149,7 @@ def test_a_tree_has_the_configs_and_licences_and_keeps_out_of_a_shared_lib(tree)
     cached = re.search(r'"extracted_package_dir": *"(.*?)"', next(records).read_text())
     if not (cached and Path(cached[1]).exists()):
         pytest.skip("conda's package cache, which holds the licences, has been cleaned")
-    assert licensed >= {"libgrpc", "libabseil", "libstdcxx", "openssl", "cli11"}
+    assert licensed >= {"libgrpc", "libabseil", "libstdcxx", "openssl", "cli11", "libmujoco"}
 
 
 def test_a_tree_without_libtorch_refuses_a_job_that_needs_it(tree, tmp_path):
@@ -191,6 +226,8 @@ def check_conda_package(tmp_path, **variables):
     check_loads_only_its_own_libraries(prefix, "lib/libtroupe_libtorch.so")
     check_main_job(prefix, tmp_path)
     check_libtorch_job(prefix, tmp_path)
+    check_mujoco_job(prefix, tmp_path)
+    check_plugin_example(prefix, tmp_path)
     return prefix
 
 
