@@ -50,8 +50,7 @@ absl::StatusOr<std::string> LoadSource(const std::string& name, std::string_view
   } else {
     TROUPE_ASSIGN_OR_RETURN(job.source, LoadConfig(name, text, launch.overrides));
   }
-  if (TrainsLanguageModel(job.source.config))
-    TROUPE_RETURN_IF_ERROR(ResolvePaths(name, flags.repo_root, job.source));
+  TROUPE_RETURN_IF_ERROR(ResolvePaths(name, flags.repo_root, job.source));
   TROUPE_RETURN_IF_ERROR(LocateEnvironment(name, flags, job));
   return cosmos ? cosmos->resume_path : "";
 }

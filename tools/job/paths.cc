@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "runtime/base/status.h"
+#include "runtime/config/budget.h"
 #include "runtime/config/text.h"
 #include "runtime/process/child.h"
 
@@ -67,6 +68,23 @@ absl::Status ResolvePaths(const std::string& config_path, const std::optional<fs
   };
   constexpr size_t kAll = std::string::npos;
   Config& config = loaded.config;
+  if (config.python().executable().find('/') != std::string::npos) {
+    TROUPE_RETURN_IF_ERROR(
+        resolve("python.executable", *config.mutable_python()->mutable_executable(), kAll));
+  }
+  if (!TrainsLanguageModel(config)) {
+    for (std::string& plugin : *config.mutable_env()->mutable_plugins()) {
+      TROUPE_RETURN_IF_ERROR(resolve("env.plugins", plugin, kAll));
+    }
+    if (EnvConfig& env = *config.mutable_env(); env.has_mujoco_models()) {
+      TROUPE_RETURN_IF_ERROR(resolve("env.mujoco_models", *env.mutable_mujoco_models(), kAll));
+    }
+    for (TaskSetting& setting : *config.mutable_task()) {
+      if (IsSceneFile(setting))
+        TROUPE_RETURN_IF_ERROR(resolve("task.scene.file", *setting.mutable_texts(0), kAll));
+    }
+    return absl::OkStatus();
+  }
   TROUPE_RETURN_IF_ERROR(
       resolve("model.name_or_path", *config.mutable_model()->mutable_name_or_path(), kAll));
   if (DataConfig& data = *config.mutable_data(); data.has_path()) {
@@ -75,22 +93,8 @@ absl::Status ResolvePaths(const std::string& config_path, const std::optional<fs
   if (DataConfig& data = *config.mutable_data(); data.has_validation_path()) {
     TROUPE_RETURN_IF_ERROR(resolve("data.validation_path", *data.mutable_validation_path(), kAll));
   }
-  if (config.python().executable().find('/') != std::string::npos) {
-    TROUPE_RETURN_IF_ERROR(
-        resolve("python.executable", *config.mutable_python()->mutable_executable(), kAll));
-  }
   for (std::string& function : *config.mutable_reward()->mutable_functions()) {
     TROUPE_RETURN_IF_ERROR(resolve("reward.functions", function, FileOf(function).size()));
-  }
-  for (std::string& plugin : *config.mutable_env()->mutable_plugins()) {
-    TROUPE_RETURN_IF_ERROR(resolve("env.plugins", plugin, kAll));
-  }
-  if (EnvConfig& env = *config.mutable_env(); env.has_mujoco_models()) {
-    TROUPE_RETURN_IF_ERROR(resolve("env.mujoco_models", *env.mutable_mujoco_models(), kAll));
-  }
-  for (TaskSetting& setting : *config.mutable_task()) {
-    if (IsSceneFile(setting))
-      TROUPE_RETURN_IF_ERROR(resolve("task.scene.file", *setting.mutable_texts(0), kAll));
   }
   return absl::OkStatus();
 }

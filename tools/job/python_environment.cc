@@ -11,7 +11,6 @@
 #include "runtime/config/budget.h"
 #include "runtime/config/text.h"
 #include "tools/job/checks.h"
-#include "tools/job/paths.h"
 
 namespace troupe {
 namespace {
@@ -53,7 +52,6 @@ absl::Status LocateEnvironment(const std::string& config_path, const JobFlags& f
   if (has_script && FindEnvironment(config.env().id()) != nullptr && CallsLaunch(*job.launcher))
     config.mutable_env()->set_id(python::kLauncherId);
   if (!IsPythonEnvironment(config)) return absl::OkStatus();
-  TROUPE_RETURN_IF_ERROR(ResolvePaths(config_path, flags.repo_root, job.source));
   const std::string id(config.env().id());
   const bool may_name_files =
       absl::StrContains(id, ':') || config.env().has_kwargs() || config.env().has_wrappers();
