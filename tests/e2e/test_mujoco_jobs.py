@@ -32,7 +32,9 @@ observations.policy.speed = { signal = "joint_vel" }
 def test_rollout_counts_threads_and_a_resume_leave_the_weights_as_they_are(bench, config):
     expected = bench.train(SMALL | {"rollout.threads": 1}, config=config, rollouts=1).summary()
     half = bench.train(SMALL | {"train.total_iterations": 2}, config=config, rollouts=3)
-    resumed = bench.train({"train.total_iterations": 4, "rollout.threads": 2}, "--resume", half.path)
+    resumed = bench.train(
+        {"train.total_iterations": 4, "rollout.threads": 2}, "--resume", half.path
+    )
     assert resumed.summary()["weights_checksum"] == expected["weights_checksum"]
     assert resumed.summary()["eval"] == expected["eval"]
 

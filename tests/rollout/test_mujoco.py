@@ -29,7 +29,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
 @contextlib.contextmanager
 def driver(build_dir: Path, name: str | Path) -> Iterator[Ask]:
     command = [build_dir / "testbin/env_driver", name]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
 
         def ask(verb: str, *numbers: float) -> Array:
             assert process.stdin and process.stdout

@@ -82,7 +82,8 @@ absl::Status CheckEnvironmentName(const Job& job, bool has_python, bool runs_her
 }
 
 absl::Status PrepareEnvironment(bool resumed, Job& job) {
-  TROUPE_ASSIGN_OR_RETURN(const python::Inspection found, python::Inspect(job.source, job.launcher));
+  TROUPE_ASSIGN_OR_RETURN(const python::Inspection found,
+                          python::Inspect(job.source, job.launcher));
   for (const std::string& notice : found.notices)
     std::cerr << "note: " << Printable(job.config.env().id(), 200) << ": " << notice << "\n";
   if (const auto before = python::RecordedDescription(job.config); resumed && before) {
