@@ -129,7 +129,7 @@ def test_an_endless_episode_is_cut_off(bench, default_run):
 
 
 def test_scenarios_change_a_task_and_schedule_its_commands(bench):
-    settings = {"train.total_iterations": 1, "eval.episodes": 4, "env.num_envs": 64}
+    settings = {"train.total_iterations": 1, "eval.episodes": 4}
     run = bench.train(settings, config="ppo/quadrotor-velocity")
     files = {
         "same": "# As in training.",
@@ -147,6 +147,7 @@ def test_scenarios_change_a_task_and_schedule_its_commands(bench):
     assert "command/velocity_error" in run.troupe("eval", *flags).stdout
 
 
+@pytest.mark.slow
 def test_a_python_environment_is_evaluated_as_it_trains_and_in_scenarios(bench):
     run = train_drift(bench, "ppo", "choices", {"eval.episodes": 3, "eval.every_iterations": 2})
     assert [line["iteration"] for line in scores(run)] == [2, 4]
@@ -167,6 +168,7 @@ def test_a_python_environment_is_evaluated_as_it_trains_and_in_scenarios(bench):
         (None, ["--set", "model.activation=elu"], "cannot change it"),
         (None, ["--scenario", "missing.toml"], "no such file"),
         (None, ["--video", "film.txt"], ".mp4"),
+        (None, ["--output", "no/such.json"], "a folder that exists"),
         (None, ["--dry-run"], "Slurm"),
         ("[env]\nnum_env = 3", [], 'windy.toml:2: env.num_env: '),
         ("[model]\nactivation = 'relu'", [], "windy.toml:2: model.activation: a scenario has"),

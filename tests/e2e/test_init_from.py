@@ -49,15 +49,17 @@ def test_it_takes_the_networks_and_normaliser_and_nothing_else(bench, source):
     assert str(source.path / "checkpoints/iteration_3") in (job.path / "config.toml").read_text()
 
 
-def test_an_off_policy_job_gets_critics_and_targets_but_no_replay(bench):
+def test_an_off_policy_job_gets_critics_but_no_replay(bench):
     short = {"train.total_iterations": 10, "algorithm.steps_per_env": 50, "eval.episodes": 0}
     short |= {"model.hidden_sizes": "[16]", "algorithm.warmup_env_steps": 100}
     first = bench.train(short, config="td3/pendulum", rollouts=1)
     flags = ["--init-from", first.path]
     job = bench.train(short | FROZEN, *flags, config="td3/pendulum", rollouts=1)
     before, after = tensors(first), tensors(job)
-    assert any("target_critic" in name for name in networks(before))
-    np.testing.assert_equal(networks(after), networks(before))
+    assert "learner/target_critic2.0.kernel" in networks(after)
+    for name, tensor in networks(after).items():
+        followed = name.replace("learner/target_actor", "policy/actor").replace("target_", "")
+        np.testing.assert_allclose(tensor, before[followed], atol=1e-7)
 
     def replay_bytes(saved):
         return sum(saved[name].nbytes for name in saved if name.startswith("replay/"))

@@ -478,3 +478,10 @@ def test_initial_weights_survive_a_requeue_before_any_checkpoint(bench, slurm, d
     run.wait_for_advance()
     assert run.troupe("cancel").returncode == 0
     assert run.summary()["weights_checksum"] == default_run.summary()["weights_checksum"]
+
+
+@pytest.mark.slow
+def test_initial_weights_that_do_not_fit_a_python_environment_are_refused_once(bench, default_run):
+    run = submit(bench, SHORT | {"env.id": "FrozenLake-v1"}, "--init-from", default_run.path)
+    error = run.finish("failed", "FAILED")["error"]
+    assert "observes 4 numbers, and this job's observes 16" in error

@@ -122,11 +122,16 @@ class Parser {
 
   absl::Status Check() {
     TROUPE_RETURN_IF_ERROR(ReadSeeds());
-    if (flags_.job.init_from && (flags_.job.resume || flags_.job.init_from->empty())) {
+    // CLI11 takes an empty value, as from an unset variable, for none.
+    for (const auto& [flag, value] : {std::pair("--init-from", flags_.job.init_from),
+                                      std::pair("--resume", flags_.job.resume)}) {
+      if (app_.count(flag) == 0 || value) continue;
       return absl::InvalidArgumentError(
-          flags_.job.resume
-              ? "--init-from starts a new job, and --resume goes on with one; drop either"
-              : "--init-from is empty; name a run's folder or one of its checkpoints");
+          absl::StrCat(flag, " is empty; name a run's folder or one of its checkpoints"));
+    }
+    if (flags_.job.init_from && flags_.job.resume) {
+      return absl::InvalidArgumentError(
+          "--init-from starts a new job, and --resume goes on with one; drop either");
     }
     if (flags_.copy_code && !flags_.repo_root) {
       return absl::InvalidArgumentError("--copycode copies --repo-root-path; give that too");

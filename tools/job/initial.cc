@@ -17,9 +17,13 @@ namespace troupe {
 namespace {
 
 constexpr std::string_view kKey = "train.init_from";
+// In the run's copy: the config that trained them, as TOML.
+constexpr std::string_view kTheirConfig = "config";
 
-// Networks and normalisers; not optimisers, replay, environments or counters.
+// Networks and normalisers; not optimisers, replay, environments or counters. A job's first
+// iteration makes its target networks.
 bool IsTaken(std::string_view name) {
+  if (absl::StrContains(name, "/target_")) return false;
   return name.starts_with(kPolicyPrefix) ||
          (name.starts_with(kLearnerPrefix) &&
           (name.ends_with(".kernel") || name.ends_with(".bias") ||
@@ -163,8 +167,24 @@ absl::Status FitInitialWeights(Job& job) {
 
 absl::Status WriteInitialWeights(const Job& job, Store& store) {
   if (!job.initial) return absl::OkStatus();
-  return store.Write(run_files::kInitialWeights, EncodeSafetensors(job.initial->tensors),
+  Tensors tensors = job.initial->tensors;
+  const std::string toml = ToToml(job.initial->config);
+  AddTensorBytes(tensors, kTheirConfig, wire::U8, {std::ssize(toml)}) = toml;
+  return store.Write(run_files::kInitialWeights, EncodeSafetensors(tensors),
                      Store::Durability::kSurvivesPowerLoss);
+}
+
+absl::Status RecallInitialWeights(const Store& store, Job& job) {
+  const std::string name = store.Describe(run_files::kInitialWeights);
+  TROUPE_ASSIGN_OR_RETURN(const std::string bytes, store.Read(run_files::kInitialWeights));
+  absl::StatusOr<Tensors> tensors = DecodeSafetensors(bytes);
+  TROUPE_RETURN_IF_ERROR(Annotate(tensors.status(), "cannot load " + name));
+  TROUPE_ASSIGN_OR_RETURN(const std::string_view toml,
+                          FindTensorBytes(*tensors, kTheirConfig, wire::U8, {kAnyLength}));
+  TROUPE_ASSIGN_OR_RETURN(const LoadedConfig theirs, LoadConfig(name, toml));
+  tensors->erase(std::ranges::find(*tensors, kTheirConfig, &wire::Tensor::name));
+  job.initial = {theirs.config, *std::move(tensors)};
+  return absl::OkStatus();
 }
 
 }  // namespace troupe

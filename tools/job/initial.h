@@ -1,7 +1,5 @@
 #pragma once
 
-#include <filesystem>
-
 #include "absl/status/status.h"
 #include "tools/job/job.h"
 
@@ -17,5 +15,7 @@ absl::Status FitInitialWeights(Job& job);
 
 // Keeps them in the run, since their own may be pruned before this one has a checkpoint.
 absl::Status WriteInitialWeights(const Job& job, Store& store);
+// Reads that copy back, for a job whose environment is first known on a cluster's node.
+absl::Status RecallInitialWeights(const Store& store, Job& job);
 
 }  // namespace troupe

@@ -118,6 +118,11 @@ absl::Status PrepareInRun(const std::filesystem::path& run) {
   TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> saved, ListCheckpoints(*store));
   job.config = job.source.config;
   TROUPE_RETURN_IF_ERROR(Prepare(job, !saved.empty()));
+  if (saved.empty() && !job.config.train().init_from().empty()) {
+    TROUPE_RETURN_IF_ERROR(RecallInitialWeights(*store, job));
+    TROUPE_RETURN_IF_ERROR(FitInitialWeights(job));
+    TROUPE_RETURN_IF_ERROR(WriteInitialWeights(job, *store));
+  }
   return store->Write(run_files::kConfig, ToToml(job.config),
                       Store::Durability::kSurvivesPowerLoss);
 }

@@ -69,9 +69,11 @@ absl::Status EvalVerb::CheckFlags() {
         "--checkpoints is empty; give latest, best, all, iterations or paths");
   }
   if (verb_->count("--video") > 0) request_.video = video_;
-  if (const auto& file = request_.output;
-      file && (!fs::path(*file).has_filename() || fs::is_directory(*file, ignored))) {
-    return absl::InvalidArgumentError("--output " + Printable(*file, 1024) + ": name a file");
+  if (const fs::path file = fs::absolute(request_.output.value_or(""), ignored);
+      verb_->count("--output") > 0 && (!file.has_filename() || fs::is_directory(file, ignored) ||
+                                       !fs::is_directory(file.parent_path(), ignored))) {
+    return absl::InvalidArgumentError(absl::StrCat("--output ", Printable(file.string(), 1024),
+                                                   ": name a file in a folder that exists"));
   }
   return slurm::CheckDuration(slurm_);
 }

@@ -66,6 +66,9 @@ absl::Status ExportPolicy(const ExportFlags& flags) {
 
   constexpr auto kDurable = Store::Durability::kSurvivesPowerLoss;
   std::signal(SIGXFSZ, SIG_IGN);
+  if (std::error_code error; !fs::create_directories(file.parent_path(), error) && error) {
+    return BadOutput(flags, error.message() + "; name another place");
+  }
   const std::unique_ptr<Store> store = OpenFolderStore(file.parent_path());
   const std::string name = file.filename();
   TROUPE_RETURN_IF_ERROR(store->Write(name,

@@ -69,6 +69,8 @@ class EnvService:
         try:
             frames = env.render()
             frame = to_numpy(frames[0] if isinstance(frames, tuple) else frames)
+        except NotImplementedError:
+            frame = np.empty(0)
         except Exception as error:
             raise faults.raised("in render", error) from None
         frame = frame[0] if frame.ndim == 4 else frame
