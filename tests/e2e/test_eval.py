@@ -170,7 +170,7 @@ def test_a_python_environment_is_evaluated_as_it_trains_and_in_scenarios(bench):
         (None, ["--video", "film.txt"], ".mp4"),
         (None, ["--output", "no/such.json"], "a folder that exists"),
         (None, ["--dry-run"], "Slurm"),
-        ("[env]\nnum_env = 3", [], 'windy.toml:2: env.num_env: '),
+        ("[env]\nnum_env = 3", [], "windy.toml:2: env.num_env: "),
         ("[model]\nactivation = 'relu'", [], "windy.toml:2: model.activation: a scenario has"),
         ("[env.kwargs]\ng = 5", [], '"gymnasium:Pendulum-v1"'),
         ("env.id = 'CartPole-v1'", [], "scenario windy: the policy observes 3 numbers"),
