@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "models/policy.h"
 #include "rollout/envs/simulation.h"
@@ -25,6 +27,14 @@ bool NamesFolder(const std::string& asked) {
   return !fs::path(asked).has_extension() || fs::is_directory(asked, ignored);
 }
 
+absl::StatusOr<Frame> Draw(Environments& environments) {
+  absl::StatusOr<Frame> frame = environments.Render({});
+  const std::string_view cause = frame.status().message();
+  if (!absl::StrContains(cause, "mujoco.FatalError")) return frame;
+  return absl::InvalidArgumentError(absl::StrCat(
+      cause, "\nWith no display, install EGL or OSMesa, and set MUJOCO_GL to egl or osmesa"));
+}
+
 absl::Status Play(const Config& config, const EnvironmentKind& kind, Policy& policy,
                   Encoder& encoder) {
   const auto seed = static_cast<uint64_t>(config.seed());
@@ -38,7 +48,7 @@ absl::Status Play(const Config& config, const EnvironmentKind& kind, Policy& pol
   }
   TROUPE_RETURN_IF_ERROR(simulation.Load(device, ""));
   for (int64_t step = 0; step < config.eval().max_episode_steps(); ++step) {
-    TROUPE_ASSIGN_OR_RETURN(const Frame frame, simulation.environments().Render(device));
+    TROUPE_ASSIGN_OR_RETURN(const Frame frame, Draw(simulation.environments()));
     TROUPE_RETURN_IF_ERROR(encoder.Add(frame));
     policy.Act(device, io.observations, 1, noise, io.sampled_actions, io.log_probs);
     policy.ClipActions(device, io.sampled_actions, 1, io.actions);
@@ -68,10 +78,10 @@ absl::Status Record(const SavedPolicy& saved, const Scenario& scenario, const fs
 }  // namespace
 
 absl::Status CheckVideo(const std::string& asked, const Config& config) {
-  const char* blind = TrainsLanguageModel(config)        ? "a language model"
-                      : config.env().id() == "managed"   ? "a managed task"
+  const char* blind = TrainsLanguageModel(config)       ? "a language model"
+                      : config.env().id() == "managed"  ? "a managed task"
                       : !config.env().plugins().empty() ? "a plug-in's environment"
-                                                         : nullptr;
+                                                        : nullptr;
   if (blind != nullptr) {
     return absl::InvalidArgumentError(
         absl::StrCat("--video: ", blind, " has nothing that draws it; drop the flag"));
@@ -97,6 +107,9 @@ fs::path VideoPath(const std::string& asked, bool several, const SavedPolicy& sa
 }
 
 absl::Status RecordVideo(const SavedPolicy& saved, Scenario scenario, const fs::path& file) {
+  // Pygame draws in memory, but would look for a screen and speakers, and complain.
+  for (const char* name : {"SDL_VIDEODRIVER", "SDL_AUDIODRIVER"})
+    setenv(name, "dummy", /*overwrite=*/0);
   TROUPE_ASSIGN_OR_RETURN(const Job job, DraftScenario(saved.training, scenario));
   if (IsPythonEnvironment(job.config)) return Annotate(Record(saved, scenario, file), "--video");
   const std::string id(job.config.env().id());
