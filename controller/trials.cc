@@ -26,7 +26,10 @@ void Trials::Expect(Stamp checkpoint) {
 
 std::optional<int64_t> Trials::Settle(Stamp checkpoint, bool committed) {
   const auto own = trials_.find(checkpoint);
-  if (own != trials_.end() && !(own->second.saved |= committed)) trials_.erase(own);
+  if (own != trials_.end()) {
+    own->second.saved |= committed;
+    if (!own->second.saved) trials_.erase(own);
+  }
   if (!committed) return std::nullopt;
   // The commit has replaced these.
   std::erase_if(trials_, [&](const auto& entry) {

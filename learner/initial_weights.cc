@@ -29,7 +29,7 @@ absl::Status Overlay(const Store& store, Tensors& fresh) {
 
 absl::Status TakeInitialWeights(const Store& store, Tensors& fresh) {
   const absl::Status status = Overlay(store, fresh);
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("cannot start from ",
                                           store.Describe(run_files::kInitialWeights),
                                           " (train.init_from): ", status.message()));
