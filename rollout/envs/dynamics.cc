@@ -81,7 +81,7 @@ class RowEnvironments final : public Environments {
     device.plain = plain_;
     while (std::ssize(threads_) < device.threads()) threads_.push_back(recipe_.make());
     status_ = loop_.Run(device, keys_.count, [&](int64_t row, int thread) {
-      const absl::Status status = work(*threads_[thread], row);
+      absl::Status status = work(*threads_[thread], row);
       if (status.ok()) return status;
       return Annotate(status,
                       absl::StrCat("environment ", keys_.first + row, ", step ", *io_.step));

@@ -90,7 +90,7 @@ class Term::Instance {
     scratch_.resize(std::max(scratch_.size(), room * device.threads()));
     return loop.Run(device, draws_.keys.count, [&](int64_t row, int thread) {
       if (mask != nullptr && mask[row] == 0) return absl::OkStatus();
-      const absl::Status status = Compute(row, &scratch_[room * thread], to, from);
+      absl::Status status = Compute(row, &scratch_[room * thread], to, from);
       if (status.ok()) return status;
       return Annotate(status, absl::StrCat(name_, ", environment ", draws_.keys.first + row));
     });

@@ -62,9 +62,10 @@ def test_other_jobs_do_not_load_mujoco(bench):
 
 @pytest.mark.slow
 def test_the_ant_learns_to_follow_its_commands(bench):
-    job = bench.start(config="ppo/ant-velocity")
-    job.process.wait(1800)
-    metrics = job.finish()["eval"]["metrics"]
+    job = bench.train(
+        {"train.total_iterations": 72, "eval.episodes": 20}, config="ppo/ant-velocity"
+    )
+    metrics = job.summary()["eval"]["metrics"]
     assert metrics["termination/time_out"] >= 0.95
     # Standing still is off by 0.73.
     assert metrics["command/velocity_error"] <= 0.3
