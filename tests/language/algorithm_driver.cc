@@ -1,6 +1,6 @@
 // For test_algorithms.py: algorithm_driver CONFIG SPACES INPUT LEARNERS OUTPUT. SPACES is a text
-// proto. INPUT holds the tensors to start from, and the columns of batch N under "batchN/". It trains
-// on each batch, saves the state, and prints the last one's metrics.
+// proto. INPUT holds the tensors to start from, and the columns of batch N under "batchN/". It
+// trains on each batch, saves the state, and prints the last one's metrics.
 
 #include <fstream>
 #include <iostream>
@@ -67,7 +67,8 @@ void Main(char** argv) {
     if (ring.rank() + 1 < ring.size()) return;
     std::ofstream(argv[5]) << EncodeSafetensors(AllOf(*algorithm));
     Json metrics;
-    for (const auto& metric : record.metrics()) metrics[std::string(metric.name())] = metric.value();
+    for (const auto& metric : record.metrics())
+      metrics[std::string(metric.name())] = metric.value();
     std::cout << DumpJson(metrics);
   });
 }

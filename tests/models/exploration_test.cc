@@ -108,7 +108,7 @@ TEST(ExplorationTest, NoiseHasItsDeviationOnTheUnitScale) {
   Fixed td3("td3", SmallSpaces(true), {0, 0, 50}, {"algorithm.action_noise=0.2"});
   EXPECT_NEAR(Deviation(td3.Act(1, 1), -0.25), 0.2 * 1.75, 0.01);
   const std::vector<float> at_the_bound = td3.Act(2, 1);
-  EXPECT_NEAR(std::ranges::count(at_the_bound, 2.5F), kEnvs / 2, 300);
+  EXPECT_NEAR(std::ranges::count(at_the_bound, 2.5F), 0.5 * kEnvs, 300);
   Fixed sac("sac", SmallSpaces(true), {0, 0, 0, 0, std::log(0.02F), 0});
   EXPECT_NEAR(Deviation(sac.Act(1, 1), -0.25), 0.02 * 1.75, 0.001);
 }
