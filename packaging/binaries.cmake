@@ -1,5 +1,9 @@
 # Runs at install time, with the variables that cmake/install.cmake sets.
 cmake_policy(VERSION 3.22)
+# MuJoCo's run path ends in a slash, of which CMake would otherwise warn.
+if(POLICY CMP0207)
+  cmake_policy(SET CMP0207 NEW)
+endif()
 
 # Unlike the script that includes this one, a function must hand the manifest up by itself.
 macro(return_manifest)
