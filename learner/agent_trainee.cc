@@ -1,5 +1,6 @@
 // The Trainee of a job with environments.
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 
@@ -57,8 +58,10 @@ class AgentTrainee final : public Trainee {
     const auto sum = [](const auto& values) {
       return std::accumulate(values.begin(), values.end(), 0.0);
     };
-    return {static_cast<double>(batch_->episode_returns.size()), sum(batch_->episode_returns),
-            sum(batch_->episode_lengths)};
+    // A step that only resets a Python environment ends again, with no length, and is no episode.
+    const int64_t count = std::ssize(batch_->episode_lengths) -
+                          std::ranges::count(batch_->episode_lengths, 0.0F);
+    return {static_cast<double>(count), sum(batch_->episode_returns), sum(batch_->episode_lengths)};
   }
 
   absl::Status Train(Device device, int64_t version, Collective& collective,

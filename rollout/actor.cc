@@ -33,13 +33,10 @@ void StoreStep(const StepBuffers& io, int64_t row, Trajectories& out) {
   };
   for (int64_t env = 0; env < count; ++env) {
     if ((io.terminated[env] | io.truncated[env]) == 0) continue;
-    // A step that only resets an environment ends again, with no length, and is no episode.
-    if (io.episode_lengths[env] > 0) {
-      out.episode_samples.push_back(row * count + env);
-      out.episode_returns.push_back(io.episode_returns[env]);
-      out.episode_lengths.push_back(io.episode_lengths[env]);
-      append(io.episode_metrics, env, out.metric_count, out.episode_metrics);
-    }
+    out.episode_samples.push_back(row * count + env);
+    out.episode_returns.push_back(io.episode_returns[env]);
+    out.episode_lengths.push_back(io.episode_lengths[env]);
+    append(io.episode_metrics, env, out.metric_count, out.episode_metrics);
     if (io.truncated[env] == 0) continue;
     out.final_samples.push_back(row * count + env);
     append(io.final_observations, env, out.final_size(), out.final_observations);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
+#include "rollout/envs/on_host.h"
 #include "rollout/python/crew.h"
 #include "runtime/base/status.h"
 #include "runtime/config/text.h"
@@ -54,9 +55,7 @@ class PythonEnvironments final : public Environments {
         io_(setup.io),
         renders_(setup.renders),
         returns_(keys_.count),
-        lengths_(keys_.count),
-        ended_returns_(keys_.count),
-        ended_lengths_(keys_.count) {}
+        lengths_(keys_.count) {}
 
   ~PythonEnvironments() override {
     if (crew_ != nullptr && evaluating()) {
@@ -116,62 +115,44 @@ class PythonEnvironments final : public Environments {
 
   absl::Status Begin(Device device) {
     if (crew_ == nullptr) TROUPE_RETURN_IF_ERROR(Hire(device));
-    int64_t step = 0;
-    device.Copy(&step, io_.step, sizeof(step));
-    TROUPE_RETURN_IF_ERROR(device.Synchronize());
     std::vector<uint32_t> seeds(keys_.count);
     for (int64_t row = 0; row < keys_.count; ++row) {
       // Many simulators take a seed as a signed 32-bit number.
-      seeds[row] = Random(keys_.seed, keys_.purpose, keys_.first + row, step).Bits() >> 1;
+      seeds[row] = Random(keys_.seed, keys_.purpose, keys_.first + row, *io_.step).Bits() >> 1;
     }
     TROUPE_RETURN_IF_ERROR(crew_->Reset(keys_.first, seeds, device.pulse));
     std::ranges::fill(returns_, 0);
     std::ranges::fill(lengths_, 0);
-    CopyObservations(device);
+    CopyObservations();
     return absl::OkStatus();
   }
 
   absl::Status Advance(Device device) {
     const SharedRows& rows = crew_->rows();
-    Copy(device, rows.actions, io_.actions, ActionSize(spaces_));
-    TROUPE_RETURN_IF_ERROR(device.Synchronize());
+    std::copy_n(io_.actions, keys_.count * ActionSize(spaces_), rows.actions);
     TROUPE_RETURN_IF_ERROR(crew_->Step(device.pulse));
-    CopyObservations(device);
-    Copy(device, io_.rewards, rows.rewards, 1);
-    Copy(device, io_.terminated, rows.terminated, 1);
-    Copy(device, io_.truncated, rows.truncated, 1);
-    if (CountEpisodes(rows)) {
-      Copy(device, io_.final_observations, rows.final_observations, CriticInputs(spaces_));
-      Copy(device, io_.episode_returns, ended_returns_.data(), 1);
-      Copy(device, io_.episode_lengths, ended_lengths_.data(), 1);
+    CopyObservations();
+    const int64_t width = CriticInputs(spaces_);
+    for (int64_t row = 0; row < keys_.count; ++row) {
+      io_.rewards[row] = rows.rewards[row];
+      io_.terminated[row] = rows.terminated[row];
+      io_.truncated[row] = rows.truncated[row];
+      returns_[row] += rows.rewards[row];
+      lengths_[row] += rows.idle[row] == 0 ? 1 : 0;
+      if ((rows.terminated[row] | rows.truncated[row]) == 0) continue;
+      std::copy_n(rows.final_observations + row * width, width,
+                  io_.final_observations + row * width);
+      io_.episode_returns[row] = static_cast<float>(std::exchange(returns_[row], 0));
+      io_.episode_lengths[row] = static_cast<float>(std::exchange(lengths_[row], 0));
     }
     return absl::OkStatus();
   }
 
-  // Returns whether any ended.
-  bool CountEpisodes(const SharedRows& rows) {
-    bool any = false;
-    for (int64_t row = 0; row < keys_.count; ++row) {
-      returns_[row] += rows.rewards[row];
-      lengths_[row] += rows.idle[row] == 0 ? 1 : 0;
-      if ((rows.terminated[row] | rows.truncated[row]) == 0) continue;
-      ended_returns_[row] = static_cast<float>(std::exchange(returns_[row], 0));
-      ended_lengths_[row] = static_cast<float>(std::exchange(lengths_[row], 0));
-      any = true;
-    }
-    return any;
-  }
-
-  template <typename T>
-  void Copy(Device device, T* to, const T* from, int64_t width) const {
-    if (width > 0) device.Copy(to, from, keys_.count * width * sizeof(T));
-  }
-
-  void CopyObservations(Device device) const {
+  void CopyObservations() const {
     const SharedRows& rows = crew_->rows();
-    Copy(device, io_.observations, rows.observations, spaces_.observation_size());
-    Copy(device, io_.critic_observations, rows.critic_observations,
-         spaces_.critic_observation_size());
+    std::copy_n(rows.observations, keys_.count * spaces_.observation_size(), io_.observations);
+    std::copy_n(rows.critic_observations, keys_.count * spaces_.critic_observation_size(),
+                io_.critic_observations);
   }
 
   // An exception would only come again, but a crash or a hang may not.
@@ -204,8 +185,6 @@ class PythonEnvironments final : public Environments {
   std::string warning_;
   std::vector<double> returns_;
   std::vector<int64_t> lengths_;
-  std::vector<float> ended_returns_;
-  std::vector<float> ended_lengths_;
 };
 
 }  // namespace
@@ -227,7 +206,7 @@ absl::StatusOr<EnvironmentKind> KindOf(const LoadedConfig& loaded,
   // An evaluation never holds more environments than the training does.
   kind.episodes_at_once = std::min(config.env().num_envs(),
                                    description->batched ? kBatchedEpisodesAtOnce : kEpisodesAtOnce);
-  return kind;
+  return OnHost(std::move(kind));
 }
 
 }  // namespace troupe::python

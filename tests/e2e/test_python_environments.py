@@ -42,6 +42,14 @@ def test_ppo_learns_choices_and_logs_what_the_environment_reports(bench):
     assert not bench.processes()
 
 
+def test_a_step_that_only_resets_is_in_no_episode(bench):
+    settings = {"env.id": "gymnasium:make_vec", "env.kwargs.id": "CartPole-v1"}
+    first = bench.train(SHORT | settings, rollouts=1).metrics()[0]
+    # A pole that is pushed at random stands for 22 steps.
+    assert 17 < first["episode/length"] == first["episode/return"] < 30
+
+
+@pytest.mark.slow
 def test_the_weights_do_not_depend_on_replicas_or_workers(bench):
     settings = SHORT | {"env.id": "LunarLander-v3", "eval.episodes": 2}
     one = bench.train(settings | {"env.workers": 2}, rollouts=1).summary()
@@ -67,6 +75,7 @@ def test_a_crash_or_a_hang_is_named_and_the_job_goes_on(bench, trouble, said):
     assert not bench.processes()
 
 
+@pytest.mark.slow
 def test_a_crash_that_repeats_fails_the_job(bench):
     error = troubled(bench, "crash", {"faults.max_restarts": 1}).finish("failed")["error"]
     assert "SIGSEGV, and that makes 2 in a row" in error
@@ -88,6 +97,7 @@ def test_an_episode_that_never_ends_is_announced_and_cut_off(bench):
     assert job.summary()["eval"]["mean_return"] == 50
 
 
+@pytest.mark.slow
 def test_workers_end_with_a_rollout_that_is_killed(bench):
     job = bench.start(ENDLESS | {"env.id": "sample_envs:Counter", "env.workers": 1}, rollouts=1)
     job.wait_for_steps()
