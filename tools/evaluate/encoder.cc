@@ -82,7 +82,7 @@ absl::Status Encoder::Add(const Frame& frame) {
     const ssize_t sent = send(feed_.get(), left.data(), left.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno == EINTR) continue;
     if (sent < 0) {
-      const absl::Status status = absl::ErrnoToStatus(errno, "FFmpeg takes no more frames");
+      absl::Status status = absl::ErrnoToStatus(errno, "FFmpeg takes no more frames");
       if (errno != EAGAIN) TROUPE_RETURN_IF_ERROR(AwaitEnd());
       return status;
     }
