@@ -76,6 +76,7 @@ class Machine:
         for place in (".", "tests/language", "tools/python"):
             (self.checkout / place).mkdir(parents=True, exist_ok=True)
             (self.checkout / place / "environment.yml").write_text("dependencies: [cmake]\n")
+        shutil.copy(self.checkout / "environment.yml", self.checkout / "tools/python/gymnasium.yml")
         (self.checkout / TOOLKIT).parent.mkdir(parents=True)
         shutil.copy(ROOT / TOOLKIT, self.checkout / TOOLKIT)
         self.pretend("Linux x86_64")
@@ -283,6 +284,8 @@ def test_program_inherits_no_lock_or_build_variable(machine):
     seen = dict(line.split("=", 1) for line in output.splitlines() if re.match(r"\w+=", line))
     for name in ("PWD", "SHLVL", "_"):
         del seen[name]
+    for name, program in (("TROUPE_PYTHON", "python"), ("TROUPE_FFMPEG", "ffmpeg")):
+        assert seen.pop(name) == str(machine.checkout / "tools/setup" / program)
     assert seen == machine.env | {"CXXFLAGS": "-mine", "prefix": "mine"}
 
 
