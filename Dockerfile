@@ -21,8 +21,9 @@ RUN PATH=/opt/packaging/bin:$PATH rattler-build build --recipe /source/packaging
     --channel conda-forge --output-dir /channel
 
 FROM package AS cpu-environment
+# Gymnasium is here for its MuJoCo model files.
 RUN micromamba create --yes --prefix /opt/troupe --channel file:///channel --channel conda-forge \
-    troupe python=3.12 "libtorch=*=cpu*"
+    troupe python=3.12 gymnasium=1.2.3 "libtorch=*=cpu*"
 
 # The conda package has no CUDA code, so this is built in the CUDA flavour's own environment.
 FROM base AS cuda-environment
@@ -39,11 +40,13 @@ RUN cmake --preset cuda -DTROUPE_BUILD_TESTS=OFF -DTROUPE_BUNDLE_LIBRARIES=OFF \
     --target dispatch_job troupe troupe_libtorch \
  && cmake --install build/cuda --prefix /opt/troupe
 
-# For language models. It stands apart from /opt/troupe, because Arrow needs another gRPC.
+# For language models and Python environments. It stands apart from /opt/troupe, because Arrow needs another gRPC.
 FROM base AS python-environment
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
 COPY tools/python/environment.yml /tmp/
-RUN micromamba create --yes --prefix /opt/troupe-python --file /tmp/environment.yml
+COPY tools/python/gymnasium.yml /tmp/gymnasium.yml
+RUN micromamba create --yes --prefix /opt/troupe-python --file /tmp/environment.yml \
+ && micromamba install --yes --prefix /opt/troupe-python --file /tmp/gymnasium.yml
 
 FROM base AS runtime
 COPY --from=python-environment /opt/troupe-python /opt/troupe-python

@@ -1,9 +1,11 @@
 // The Trainee of a job with environments.
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 
 #include "learner/algorithms/algorithm.h"
+#include "learner/off_policy/replay_buffer.h"
 #include "learner/trainee.h"
 #include "runtime/metrics/record.h"
 
@@ -35,6 +37,14 @@ class AgentTrainee final : public Trainee {
     return absl::OkStatus();
   }
 
+  absl::Status LoadReplay(const Tensors& replay) override {
+    return algorithm_->replay() == nullptr ? absl::OkStatus() : algorithm_->replay()->Load(replay);
+  }
+
+  Tensors ShareReplay() override {
+    return algorithm_->replay() == nullptr ? Tensors() : algorithm_->replay()->Share();
+  }
+
   void Begin(Range sources) override {
     if (!batch_ || batch_->envs != sources) batch_.emplace(spaces_, steps_, sources);
     batch_->ClearEpisodes();
@@ -48,8 +58,10 @@ class AgentTrainee final : public Trainee {
     const auto sum = [](const auto& values) {
       return std::accumulate(values.begin(), values.end(), 0.0);
     };
-    return {static_cast<double>(batch_->episode_returns.size()), sum(batch_->episode_returns),
-            sum(batch_->episode_lengths)};
+    // A step that only resets a Python environment ends again, with no length, and is no episode.
+    const int64_t count = std::ssize(batch_->episode_lengths) -
+                          std::ranges::count(batch_->episode_lengths, 0.0F);
+    return {static_cast<double>(count), sum(batch_->episode_returns), sum(batch_->episode_lengths)};
   }
 
   absl::Status Train(Device device, int64_t version, Collective& collective,
@@ -84,7 +96,7 @@ class AgentTrainee final : public Trainee {
 
 absl::StatusOr<std::unique_ptr<Trainee>> MakeAgentTrainee(const Config& config,
                                                           const wire::Spaces& spaces, Stream* gpu) {
-  TROUPE_ASSIGN_OR_RETURN(std::unique_ptr<Algorithm> algorithm, MakePpo(config, spaces, gpu));
+  TROUPE_ASSIGN_OR_RETURN(std::unique_ptr<Algorithm> algorithm, MakeAlgorithm(config, spaces, gpu));
   return std::make_unique<AgentTrainee>(config, spaces, std::move(algorithm));
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "learner/initial_weights.h"
+#include "learner/pool.h"
 #include "learner/snapshot_broadcast.h"
 #include "runtime/base/finite.h"
 #include "runtime/config/budget.h"
@@ -65,6 +67,7 @@ absl::StatusOr<Restored> Trainer::Run(const Restore& restore) {
     return absl::DataLossError("the saved state does not fit the environments");
   }
   TROUPE_RETURN_IF_ERROR(trainee_->Load(*snapshot.weights.back(), snapshot.learning));
+  TROUPE_RETURN_IF_ERROR(trainee_->LoadReplay(snapshot.replay));
   TROUPE_RETURN_IF_ERROR(Close(snapshot));
   current_ = std::make_shared<Snapshot>(std::move(snapshot));
   since_current_.Lap();
@@ -111,7 +114,11 @@ absl::StatusOr<Tensors> Trainer::Origin(const Restore& restore) {
     TROUPE_RETURN_IF_ERROR(trainee_->Initialize());
     Snapshot first;
     TROUPE_RETURN_IF_ERROR(Capture(first));
-    return Flatten(first);
+    Tensors tensors = Flatten(first);
+    if (!config_.train().init_from().empty()) {
+      TROUPE_RETURN_IF_ERROR(TakeInitialWeights(store_, tensors));
+    }
+    return tensors;
   }
   TROUPE_ASSIGN_OR_RETURN(std::optional<Checkpoint> newest,
                           ReadNewestCheckpoint(store_, {.pulse = pulse_}));
@@ -177,6 +184,17 @@ absl::Status Trainer::Tally(const Train& train, Totals& totals, wire::Record& re
   AddMetric(record, "time/collect_seconds", job.collect_seconds);
   if (!train.fragments.empty())
     record.mutable_metrics()->MergeFrom(train.fragments[0]->fragment().timers());
+  // Only environments that cannot be saved, which are Python's, have notes to pool.
+  if (TrainsLanguageModel(config_) || plan_.spaces().state_bytes() > 0) return absl::OkStatus();
+  Tallies tallies;
+  std::string warning;
+  for (const Message& message : train.fragments) {
+    tallies.Add(message->fragment().tallies());
+    if (warning.empty()) warning = message->fragment().warning();
+  }
+  TROUPE_RETURN_IF_ERROR(Pool(*collective_, tallies, warning));
+  tallies.AppendMeans(record);
+  record.set_warning(warning);
   return absl::OkStatus();
 }
 
@@ -198,6 +216,7 @@ absl::Status Trainer::Close(Snapshot& next) {
 absl::Status Trainer::Capture(Snapshot& next) {
   auto weights = std::make_shared<wire::Weights>();
   TROUPE_RETURN_IF_ERROR(trainee_->Capture(*weights, next.learning));
+  next.replay = trainee_->ShareReplay();
   ToWire(next.stamp, weights->mutable_stamp());
   next.weights.push_back(std::move(weights));
   if (std::ssize(next.weights) > config_.train().max_lag() + 1) {

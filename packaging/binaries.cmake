@@ -1,5 +1,9 @@
 # Runs at install time, with the variables that cmake/install.cmake sets.
 cmake_policy(VERSION 3.22)
+# MuJoCo's run path ends in a slash, of which CMake would otherwise warn.
+if(POLICY CMP0207)
+  cmake_policy(SET CMP0207 NEW)
+endif()
 
 # Unlike the script that includes this one, a function must hand the manifest up by itself.
 macro(return_manifest)
@@ -19,6 +23,17 @@ function(install_binaries folder)
   endforeach()
   if(bundle)
     install_libraries(${ARGN})
+  endif()
+  return_manifest()
+endfunction()
+
+# install_opened_library(FILE) bundles a library that the programs open at run time.
+function(install_opened_library library)
+  if(bundle)
+    file(INSTALL "${library}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/troupe")
+    install_libraries("${library}")
+    cmake_path(GET library FILENAME name)
+    install_licences("lib/${name}")
   endif()
   return_manifest()
 endfunction()

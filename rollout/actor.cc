@@ -1,14 +1,13 @@
 #include "rollout/actor.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/base/stopwatch.h"
 #include "runtime/config/budget.h"
 
 namespace troupe::rollout {
 namespace {
-
-constexpr int64_t kEpisodesAtOnce = 1024;
 
 template <typename T>
 void CopyRow(const T* from, int64_t row, int64_t size, std::vector<T>& to) {
@@ -64,8 +63,9 @@ absl::StatusOr<std::vector<wire::Fragment>> Actor::Run(Device device, const Coll
   }
   Simulation& simulation = scene_->simulation;
   Trajectories& out = *trajectories_;
-  if (collect.env_state) TROUPE_RETURN_IF_ERROR(simulation.Load(device, *collect.env_state));
   const int64_t first_step = collect.batch * out.steps;
+  if (collect.env_state)
+    TROUPE_RETURN_IF_ERROR(simulation.Load(device, *collect.env_state, first_step));
   simulation.SetStep(device, first_step);
   const bool records = keep_ && ((collect.batch + 1) % kind_.recorder.every_iterations == 0 ||
                                  collect.batch + 1 == FinalVersion(config_));
@@ -92,6 +92,8 @@ absl::StatusOr<std::vector<wire::Fragment>> Actor::Run(Device device, const Coll
     }
     fragment.set_collect_seconds(stopwatch.Seconds());
   }
+  simulation.environments().TakeNotes(fragments.front());
+  TROUPE_RETURN_IF_ERROR(simulation.environments().status());
   return fragments;
 }
 
@@ -101,16 +103,16 @@ absl::StatusOr<wire::Scores> Actor::Run(Device device, const Evaluate& evaluate)
   ToWire(evaluate.episodes, scores.mutable_episodes());
   *scores.mutable_metric_names() = kind_.spaces.episode_metrics();
   const auto [begin, end] = evaluate.episodes;
-  for (int64_t first = begin; first < end; first += kEpisodesAtOnce) {
+  for (int64_t first = begin; first < end; first += kind_.episodes_at_once) {
     TROUPE_RETURN_IF_ERROR(
-        ScoreEpisodes(device, {first, std::min(end, first + kEpisodesAtOnce)}, scores));
+        ScoreEpisodes(device, {first, std::min(end, first + kind_.episodes_at_once)}, scores));
   }
   return scores;
 }
 
 absl::Status Actor::Adopt(Device device, const WeightsPtr& weights) {
   if (policy_ == nullptr) {
-    TROUPE_ASSIGN_OR_RETURN(policy_, Policy::Create(config_.model(), kind_.spaces, device.stream));
+    TROUPE_ASSIGN_OR_RETURN(policy_, Policy::Create(config_, kind_.spaces, device.stream));
   }
   if (weights != adopted_) TROUPE_RETURN_IF_ERROR(policy_->Load(*weights));
   adopted_ = weights;
@@ -128,10 +130,13 @@ absl::Status Actor::ScoreEpisodes(Device device, Range episodes, wire::Scores& s
   const int first = scores.returns_size();
   scores.mutable_returns()->Resize(first + episodes.size(), 0);
   scores.mutable_lengths()->Resize(first + episodes.size(), 0);
-  scores.mutable_metrics()->Resize((first + episodes.size()) * out.metric_count, 0);
-  for (int64_t step = 0, unfinished = episodes.size(); unfinished > 0; ++step) {
+  scores.mutable_metrics()->Resize((first + episodes.size()) * out.metric_count, NAN);
+  const int64_t limit = config_.eval().max_episode_steps();
+  std::vector<double> so_far(episodes.size());
+  for (int64_t step = 0, unfinished = episodes.size(); unfinished > 0 && step < limit; ++step) {
     TROUPE_RETURN_IF_ERROR(Fill(device, scene, out, 0));
     TROUPE_RETURN_IF_ERROR(Annotate(CheckFinite(out, step), kind_.id + " in evaluation"));
+    std::ranges::transform(so_far, out.rewards, so_far.begin(), std::plus());
     for (size_t i = 0; i < out.episode_samples.size(); ++i) {
       const int episode = first + static_cast<int>(out.episode_samples[i]);
       if (scores.lengths(episode) > 0) continue;
@@ -141,6 +146,11 @@ absl::Status Actor::ScoreEpisodes(Device device, Range episodes, wire::Scores& s
                   scores.mutable_metrics()->begin() + episode * out.metric_count);
       --unfinished;
     }
+  }
+  for (int i = 0; i < episodes.size(); ++i) {
+    if (scores.lengths(first + i) > 0) continue;
+    scores.set_returns(first + i, so_far[i]);
+    scores.set_lengths(first + i, limit);
   }
   return absl::OkStatus();
 }

@@ -133,7 +133,7 @@ TEST_F(SimulatedGpuTest, AWarmMinibatchIsTwoGraphsAndNeitherWaitsNorAllocates) {
     const Config config = SmallConfig({"model.backend=libtorch", "algorithm.epochs=" + epochs});
     const Trajectories batch =
         learner::RandomBatch(config, spaces, learner::NewPpo(config, spaces)->policy(), 0);
-    const auto ppo = Must(learner::MakePpo(config, spaces, &gpu_));
+    const auto ppo = Must(learner::MakeAlgorithm(config, spaces, &gpu_));
     ppo->Initialize();
     learner::TrainAlone(*ppo, batch, 0, device_);
     const std::array before = {gpu_.replays(), gpu_.launches(), gpu_.waits(), gpu_.allocations()};
@@ -151,7 +151,7 @@ TEST(SimulatedGpusTest, SeveralLearnersAgreeWithOneAndRecoverFromAFailedSum) {
   // One rank has no environment.
   const Config config =
       SmallConfig({"model.backend=kernels", "env.num_envs=2", "algorithm.minibatch_size=15"});
-  const auto alone = Must(learner::MakePpo(config, spaces));
+  const auto alone = Must(learner::MakeAlgorithm(config, spaces));
   alone->Initialize();
   const Trajectories batch = learner::RandomBatch(config, spaces, alone->policy(), 0);
   learner::TrainAlone(*alone, batch);
@@ -160,7 +160,7 @@ TEST(SimulatedGpusTest, SeveralLearnersAgreeWithOneAndRecoverFromAFailedSum) {
   OnRanks(3, [&](Collective& ring) {
     SimulatedGpu gpu(ModelKernels{}, LearnerKernels{});
     StagedRing group(ring, gpu);
-    const auto ppo = Must(learner::MakePpo(config, spaces, &gpu));
+    const auto ppo = Must(learner::MakeAlgorithm(config, spaces, &gpu));
     const Trajectories share = learner::ShareOf(batch, spaces, ring);
     ppo->Initialize();
     const wire::Weights weights = ppo->policy().Export();
@@ -177,6 +177,35 @@ TEST(SimulatedGpusTest, SeveralLearnersAgreeWithOneAndRecoverFromAFailedSum) {
       EXPECT_THAT(values, testing::Pointwise(testing::DoubleNear(1e-5), expected.at(name))) << name;
     }
   });
+}
+
+TEST_F(SimulatedGpuTest, AWarmOffPolicyUpdateIsGraphsAloneAndLearnsAsTheCpuDoes) {
+  for (const auto& [name, graphs] :
+       {std::pair("sac", 4), std::pair("td3", 3), std::pair("ddpg", 4), std::pair("dqn", 2)}) {
+    const wire::Spaces spaces = SmallSpaces(std::string_view(name) != "dqn");
+    const auto counts = [&](const std::string& ratio) {
+      const Config config =
+          SmallConfigOf(name, {"model.backend=libtorch", "algorithm.warmup_env_steps=0",
+                               "algorithm.updates_per_step=" + ratio});
+      const auto cpu = Must(learner::MakeAlgorithm(config, spaces));
+      const auto gpu = Must(learner::MakeAlgorithm(config, spaces, &gpu_));
+      cpu->Initialize();
+      gpu->Initialize();
+      const Trajectories batch = learner::RandomBatch(config, spaces, cpu->policy(), 0);
+      for (const int version : {0, 1}) learner::TrainAlone(*cpu, batch, version);
+      learner::TrainAlone(*gpu, batch, 0, device_);
+      const std::array before = {gpu_.replays(), gpu_.launches(), gpu_.waits(), gpu_.allocations()};
+      learner::TrainAlone(*gpu, batch, 1, device_);
+      const Table expected = learner::StateOf(*cpu);
+      for (const auto& [tensor, values] : learner::StateOf(*gpu))
+        EXPECT_TRUE(Close(values, expected.at(tensor), 1e-4)) << name << ", " << tensor;
+      return std::array{gpu_.replays() - before[0], gpu_.launches() - before[1],
+                        gpu_.waits() - before[2], gpu_.allocations() - before[3]};
+    };
+    const auto few = counts("0.1");
+    EXPECT_EQ(counts("0.2"), (std::array<int64_t, 4>{int64_t{28} * graphs, few[1], few[2], 0}))
+        << name;
+  }
 }
 
 // The simulation is worth only what it catches.

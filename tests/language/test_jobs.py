@@ -190,3 +190,16 @@ def test_a_batch_that_teaches_nothing_is_pointed_out(bench):
     (bench.folder / "rewards.py").write_text("def same(completion, answer):\n    return 1\n")
     job = bench.train(SMALL | {"reward.functions": '["rewards.py:same"]'}, config=TINY)
     assert job.output().count("the batch taught nothing") == 1
+
+
+def test_eval_scores_the_held_out_prompts_as_the_job_did(bench):
+    job = bench.train(SMALL | {"train.total_iterations": 2, "eval.episodes": 40}, config=TINY)
+    samples = {path: path.stat().st_mtime_ns for path in (job.path / "samples").iterdir()}
+    result = job.troupe("eval", "--json")
+    assert result.returncode == 0, result.stderr
+    found = json.loads(result.stdout)
+    assert {key: found[key] for key in job.summary()["eval"]} == job.summary()["eval"]
+    assert samples == {path: path.stat().st_mtime_ns for path in (job.path / "samples").iterdir()}
+    assert "nothing that draws it" in job.troupe("eval", "--video").stderr
+    refusal = job.troupe("eval", "--set", "data.validation_prompts=0")
+    assert (refusal.returncode, "held no prompts out" in refusal.stderr) == (2, True)

@@ -4,11 +4,14 @@
 #include "runtime/config/config.h"
 #include "runtime/config/cosmos.h"
 #include "runtime/config/text.h"
+#include "runtime/config/to_toml.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/checks.h"
 #include "tools/job/default_config.h"
+#include "tools/job/initial.h"
 #include "tools/job/paths.h"
 #include "tools/job/prepare.h"
+#include "tools/job/python_environment.h"
 
 namespace troupe {
 namespace {
@@ -23,6 +26,10 @@ absl::StatusOr<std::vector<Override>> OverridesOf(const JobFlags& flags) {
     if (!count) continue;
     overrides.push_back({absl::StrCat(role, ".parallelism.n_init_replicas"), *count,
                          absl::StrCat("--n-", role, "-replicas ", Printable(*count))});
+  }
+  if (flags.init_from) {
+    overrides.push_back({"train.init_from", config_internal::StringText(*flags.init_from),
+                         "--init-from " + Printable(*flags.init_from, 1024)});
   }
   return overrides;
 }
@@ -43,8 +50,8 @@ absl::StatusOr<std::string> LoadSource(const std::string& name, std::string_view
   } else {
     TROUPE_ASSIGN_OR_RETURN(job.source, LoadConfig(name, text, launch.overrides));
   }
-  if (TrainsLanguageModel(job.source.config))
-    TROUPE_RETURN_IF_ERROR(ResolvePaths(name, flags.repo_root, job.source));
+  TROUPE_RETURN_IF_ERROR(ResolvePaths(name, flags.repo_root, job.source));
+  TROUPE_RETURN_IF_ERROR(LocateEnvironment(name, flags, job));
   return cosmos ? cosmos->resume_path : "";
 }
 
@@ -86,12 +93,20 @@ absl::Status LoadResumed(const JobFlags& flags, std::span<const Override> overri
   return CheckLength(job.source, origin);
 }
 
+// The embedded config sets keys that only PPO reads.
+bool NamesAnotherAlgorithm(const Override& change) {
+  return change.key == "algorithm.name" && change.value.find("ppo") == std::string::npos;
+}
+
 absl::Status LoadNew(const JobFlags& flags, std::span<const Override> overrides, Job& job) {
   std::string name = "configs/ppo/cartpole.toml";
   std::string text(kDefaultConfig);
   if (flags.config_path) {
     name = Locate(*flags.config_path);
     TROUPE_ASSIGN_OR_RETURN(text, ReadConfigFile(name));
+  } else if (std::ranges::any_of(overrides, NamesAnotherAlgorithm)) {
+    name = "the defaults";
+    text.clear();
   }
   JobFlags resuming = flags;
   TROUPE_ASSIGN_OR_RETURN(
@@ -112,8 +127,13 @@ absl::StatusOr<Job> DraftJob(const JobFlags& flags) {
   job.launcher = flags.launcher;
   TROUPE_RETURN_IF_ERROR(flags.resume ? LoadResumed(flags, overrides, job)
                                       : LoadNew(flags, overrides, job));
+  if (!job.source.config.train().init_from().empty() && !job.origin && !flags.has_initial_weights) {
+    TROUPE_RETURN_IF_ERROR(ReadInitialWeights(job));
+  }
   job.config = job.source.config;
   if (job.objection.ok()) TROUPE_RETURN_IF_ERROR(CheckJob(job));
+  // A Python environment is known only once the job is prepared.
+  if (IsPrepared(job.config)) TROUPE_RETURN_IF_ERROR(FitInitialWeights(job));
   return job;
 }
 

@@ -6,11 +6,15 @@
 #include "absl/strings/ascii.h"
 #include "models/language/architecture.h"
 #include "models/language/fingerprint.h"
+#include "rollout/envs/environments.h"
+#include "rollout/python/description.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/text.h"
 #include "runtime/python/text_guest.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/checks.h"
+#include "tools/job/initial.h"
+#include "tools/job/python_environment.h"
 
 namespace troupe {
 namespace {
@@ -79,6 +83,7 @@ absl::Status TakeFacts(const TextFacts& facts, bool resumed, Job& job) {
 }
 
 absl::Status Prepare(Job& job, bool resumed) {
+  if (IsPythonEnvironment(job.config)) return PrepareEnvironment(resumed, job);
   if (!TrainsLanguageModel(job.config)) return absl::OkStatus();
   std::cerr << "Preparing " << Printable(job.config.model().name_or_path(), 1024)
             << " and its prompts\n";
@@ -100,7 +105,10 @@ absl::Status Prepare(Job& job, bool resumed) {
 
 }  // namespace
 
-absl::Status Prepare(Job& job) { return Prepare(job, job.origin.has_value()); }
+absl::Status Prepare(Job& job) {
+  TROUPE_RETURN_IF_ERROR(Prepare(job, job.origin.has_value()));
+  return FitInitialWeights(job);
+}
 
 absl::Status PrepareInRun(const std::filesystem::path& run) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
@@ -110,15 +118,22 @@ absl::Status PrepareInRun(const std::filesystem::path& run) {
   TROUPE_ASSIGN_OR_RETURN(const std::vector<int64_t> saved, ListCheckpoints(*store));
   job.config = job.source.config;
   TROUPE_RETURN_IF_ERROR(Prepare(job, !saved.empty()));
+  if (saved.empty() && !job.config.train().init_from().empty()) {
+    TROUPE_RETURN_IF_ERROR(RecallInitialWeights(*store, job));
+    TROUPE_RETURN_IF_ERROR(FitInitialWeights(job));
+    TROUPE_RETURN_IF_ERROR(WriteInitialWeights(job, *store));
+  }
   return store->Write(run_files::kConfig, ToToml(job.config),
                       Store::Durability::kSurvivesPowerLoss);
 }
 
 bool IsPrepared(const Config& config) {
+  if (IsPythonEnvironment(config)) return python::RecordedDescription(config).has_value();
   return !TrainsLanguageModel(config) || config.data().has_fingerprint();
 }
 
 void InheritPreparation(const Config& prepared, Config& config) {
+  if (prepared.env().has_spaces()) config.mutable_env()->set_spaces(prepared.env().spaces());
   if (!TrainsLanguageModel(config) || !prepared.data().has_fingerprint()) return;
   ModelConfig& model = *config.mutable_model();
   if (!model.has_revision() && prepared.model().has_revision() &&
@@ -140,7 +155,7 @@ void InheritPreparation(const Config& prepared, Config& config) {
 }
 
 void InheritLaunch(const Config& prepared, Config& config) {
-  if (!TrainsLanguageModel(config)) return;
+  if (!TrainsLanguageModel(config)) return InheritPreparation(prepared, config);
   if (!IsCommit(config.model().revision())) config.mutable_model()->clear_revision();
   if (!IsCommit(config.data().revision())) config.mutable_data()->clear_revision();
   InheritPreparation(prepared, config);

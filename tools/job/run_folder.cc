@@ -10,18 +10,30 @@
 #include "runtime/metrics/metrics_log.h"
 #include "runtime/store/file_lock.h"
 #include "runtime/store/run_files.h"
+#include "runtime/store/scores.h"
+#include "tools/job/initial.h"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
+// What is not there is no loss to the job.
+absl::Status CopyIfThere(const fs::path& folder, std::string_view name, Store& store,
+                         std::string_view to) {
+  const absl::StatusOr<std::string> text = OpenFolderStore(folder)->Read(name);
+  return text.ok() ? store.Append(to, *text) : absl::OkStatus();
+}
+
 absl::Status CopyOrigin(const Origin& origin, Store& store) {
   TROUPE_RETURN_IF_ERROR(CopyCheckpoint(*OpenFolderStore(origin.folder), origin.manifest, store));
+  TROUPE_RETURN_IF_ERROR(
+      CopyIfThere(origin.folder, kScoreName, store,
+                  absl::StrCat(CheckpointFolder(origin.iteration()), "/", kScoreName)));
   if (!origin.run) return absl::OkStatus();
-  const absl::StatusOr<std::string> metrics =
-      OpenFolderStore(*origin.run)->Read(run_files::kMetrics);
-  return metrics.ok() ? store.Append(run_files::kMetrics, *metrics) : absl::OkStatus();
+  for (const std::string_view name : {run_files::kMetrics, run_files::kEvaluations})
+    TROUPE_RETURN_IF_ERROR(CopyIfThere(*origin.run, name, store, name));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -96,6 +108,7 @@ absl::Status LinkLatest(const fs::path& run) {
 
 absl::Status PrepareRun(const Job& job, const fs::path& run) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
+  TROUPE_RETURN_IF_ERROR(WriteInitialWeights(job, *store));
   TROUPE_RETURN_IF_ERROR(
       store->Write(run_files::kConfig, ToToml(job.config), Store::Durability::kSurvivesPowerLoss));
   if (job.launcher) TROUPE_RETURN_IF_ERROR(WriteLauncher(*store, *job.launcher));
@@ -103,6 +116,7 @@ absl::Status PrepareRun(const Job& job, const fs::path& run) {
     if (job.origin->run != run) TROUPE_RETURN_IF_ERROR(CopyOrigin(*job.origin, *store));
     TROUPE_RETURN_IF_ERROR(
         MetricsLog(*store, BatchSize(job.config)).Rewind(job.origin->iteration()).status());
+    TROUPE_RETURN_IF_ERROR(RewindScores(*store, job.origin->iteration()));
   }
   std::error_code error;
   fs::create_directory(run / run_files::kLogs, error);
@@ -117,6 +131,7 @@ absl::StatusOr<Job> ReopenRun(const fs::path& run, JobFlags flags, absl::Status 
   if (!saved.empty()) {
     flags.resume = run;
   } else if (IsRun(run) && !flags.config_path) {
+    flags.has_initial_weights = !flags.configures() && store->Exists(run_files::kInitialWeights);
     flags.config_path = store->Describe(run_files::kConfig);
   }
   TROUPE_ASSIGN_OR_RETURN(flags.launcher, ReadLauncher(*store));

@@ -6,6 +6,7 @@ from typing import Any
 
 from troupe import _hub
 from troupe._config import parse_config
+from troupe._errors import InputError
 from troupe._examples import Wording
 from troupe._launcher import Registration, help_of, run_launcher
 from troupe._prompts import PromptLoader, Prompts
@@ -35,6 +36,8 @@ class TextService:
         # Before the launcher, which may change the folder or the environment.
         folder, commit = _hub.find_model(config.model.name_or_path, config.model.revision, False)
         registered = run_launcher(argv) if argv else Registration()
+        if registered.env is not None:
+            raise InputError("the launcher supplies env=, but the job trains a language model")
         self._scorers = select_scorers(config, registered.rewards, notices)
         self._tokenizer = Tokenizer(folder)
         if any(scorer.needs_tokenizer for scorer in self._scorers):
