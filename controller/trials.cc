@@ -9,8 +9,8 @@ namespace troupe::controller {
 
 Trials::Trials(const Config& config, const std::vector<Stamp>& unscored)
     : period_(TrialPeriod(config)), final_version_(FinalVersion(config)) {
-  for (const Stamp checkpoint : unscored | std::views::reverse) {
-    if (IsDue(checkpoint) && std::ssize(trials_) < kMaxWaiting) trials_[checkpoint].saved = true;
+  for (const Stamp checkpoint : unscored) {
+    if (IsDue(checkpoint)) trials_[checkpoint].saved = true;
   }
 }
 
