@@ -175,7 +175,7 @@ class Server {
       const absl::Status status =
           CommitCheckpoint(store_, {commit.shard, version * BatchSize(config_), ToToml(config_)});
       if (status.ok()) {
-        Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last(), commit.spared));
+        Prune(commit.spared);
         // With every checkpoint kept, sweeping each time would cost more and more.
         if (commit.of_current_group && config_.checkpoint().keep_last() > 0) {
           Tolerate(SweepCheckpoints(store_, version));
@@ -188,18 +188,35 @@ class Server {
   void Perform(const KeepScore& keep) {
     const int64_t iteration = keep.checkpoint.version;
     const double score = keep.evaluation.mean_return;
+    const bool best = score > best_score_;
     if (iteration < FinalVersion(config_)) {
       ShowScore(iteration, score);
-      if (score > best_score_) {
+      if (best) {
         best_score_ = score;
         Perform(Notice{absl::StrFormat("Iteration %d has the best mean return so far: %.1f",
                                        iteration, score)});
       }
     }
-    storage_.Post([this, keep] {
-      Tolerate(RecordScore(store_, keep.checkpoint, keep.evaluation));
-      Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last(), keep.spared));
+    storage_.Post([this, keep, best] {
+      const absl::Status recorded = RecordScore(store_, keep.checkpoint, keep.evaluation);
+      Tolerate(recorded);
+      if (best && !recorded.ok()) unrecorded_best_ = keep.checkpoint.version;
+      Prune(keep.spared);
     });
+  }
+
+  void Prune(std::vector<int64_t> spared) {
+    if (unrecorded_best_) spared.push_back(*unrecorded_best_);
+    Tolerate(PruneCheckpoints(store_, config_.checkpoint().keep_last(), spared));
+  }
+
+  // After a resume that evaluates no more, the old scores must still be compared with the last.
+  absl::Status RecordLastScore(const Evaluation& evaluation) {
+    if (TrialPeriod(config_) > 0 || !store_.Exists(run_files::kEvaluations))
+      return absl::OkStatus();
+    TROUPE_ASSIGN_OR_RETURN(const Manifest last,
+                            ReadManifest(store_, CheckpointFolder(FinalVersion(config_))));
+    return RecordScore(store_, FromWire(last.shard.stamp()), evaluation);
   }
 
   void ShowScore(int64_t iteration, double score) {
@@ -214,7 +231,10 @@ class Server {
     WriteStatus();
     LOG(INFO) << "The job has " << finish.summary.status;
     if (finish.summary.eval) ShowScore(FinalVersion(config_), finish.summary.eval->mean_return);
-    InStorage([this, finish] { return Finished{EndJob(store_, finish.summary)}; });
+    InStorage([this, finish] {
+      if (finish.summary.eval) Tolerate(RecordLastScore(*finish.summary.eval));
+      return Finished{EndJob(store_, finish.summary)};
+    });
   }
 
   template <typename Job>
@@ -232,6 +252,7 @@ class Server {
   std::optional<Switchboard> switchboard_;
   absl::Status exit_status_;
   std::optional<double> best_score_;
+  std::optional<int64_t> unrecorded_best_;  // On the storage thread.
 
   // For status.json.
   std::string final_state_;

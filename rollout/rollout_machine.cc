@@ -91,10 +91,9 @@ void Machine::On(const Examined& examined) {
   const absl::Status& status = examined.scores.status();
   if (status.ok()) {
     *trial_->mutable_scores() = *examined.scores;
-  } else if (absl::IsDataLoss(status)) {
-    trial_->set_error(status.message());
   } else {
-    Fail(status);
+    // To fail the job would fail every resume too, since each would evaluate it again.
+    trial_->set_error(status.message());
   }
   ReportNow();
 }

@@ -61,8 +61,11 @@ absl::Status OffPolicy::Train(Device device, const Trajectories& batch, int64_t 
 
 Range OffPolicy::UpdatesOf(int64_t version) const {
   // A resume without its replay would otherwise overfit to its first few steps.
+  const bool always_saved = config_.checkpoint().replay();
+  const int64_t wanted = config_.algorithm().warmup_env_steps();
+  // One that was saved may still be short, by the steps that it leaves out.
   const int64_t enough =
-      std::clamp<int64_t>(config_.algorithm().warmup_env_steps(), 1, replay_.shape().capacity);
+      std::clamp<int64_t>(always_saved ? wanted / 2 : wanted, 1, replay_.shape().capacity);
   if (replay_.size() < enough) return {};
   return {UpdatesBefore(config_, version), UpdatesBefore(config_, version + 1)};
 }

@@ -61,6 +61,11 @@ void ReplayBuffer::Stage(const Trajectories& batch, float* rows) const {
       row[shape_.goes_on()] = kUnusable;  // Only the critic's is known, and a target needs both.
     }
   }
+  // A vector environment may spend a step on a reset, in which no action is taken.
+  for (size_t i = 0; i < batch.episode_samples.size(); ++i) {
+    if (batch.episode_lengths[i] == 0)
+      row_of(batch.episode_samples[i])[shape_.goes_on()] = kUnusable;
+  }
 }
 
 void ReplayBuffer::Append(std::span<const float> rows) {

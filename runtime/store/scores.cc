@@ -66,6 +66,10 @@ absl::StatusOr<std::optional<Best>> FindBest(const Store& store) {
   for (const int64_t iteration : iterations) {
     const std::string folder = CheckpointFolder(iteration);
     const auto manifest = ReadManifest(store, folder);
+    // A disk that fails for a moment must not cost the best checkpoint its place.
+    for (const absl::Status& read : {manifest.status(), store.Read(ScorePath(folder)).status()}) {
+      if (!read.ok() && !absl::IsNotFound(read) && !absl::IsDataLoss(read)) return read;
+    }
     if (!manifest.ok()) continue;
     const std::optional<double> score = ReadScore(store, folder, *manifest);
     if (!score && !manifest->shard.has_mean_return()) continue;

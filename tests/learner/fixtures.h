@@ -48,7 +48,7 @@ inline Trajectories RandomBatch(const Config& config, const wire::Spaces& spaces
   }
   batch.final_observations = OffCentreRows(std::ssize(batch.final_samples), random);
   batch.episode_returns.resize(batch.episode_samples.size());
-  batch.episode_lengths.resize(batch.episode_samples.size());
+  batch.episode_lengths.resize(batch.episode_samples.size(), 1);
   const int64_t step = 0;
   behaviour.Act({}, batch.observations.data(), batch.samples(),
                 ActionNoise{seed, Purpose::kAction, 0, &step}, batch.actions.data(),

@@ -123,12 +123,12 @@ class Parser {
   absl::Status Check() {
     TROUPE_RETURN_IF_ERROR(ReadSeeds());
     // CLI11 takes an empty value, as from an unset variable, for none.
-    for (const auto& [flag, value] : {std::pair("--init-from", flags_.job.init_from),
-                                      std::pair("--resume", flags_.job.resume)}) {
-      if (app_.count(flag) == 0 || value) continue;
+    if (app_.count("--init-from") > 0 && !flags_.job.init_from) {
       return absl::InvalidArgumentError(
-          absl::StrCat(flag, " is empty; name a run's folder or one of its checkpoints"));
+          "--init-from is empty; name a run's folder or one of its checkpoints");
     }
+    if (app_.count("--resume") > 0 && !flags_.job.resume)
+      std::cerr << "--resume is empty, so this is a new job\n";
     if (flags_.job.init_from && flags_.job.resume) {
       return absl::InvalidArgumentError(
           "--init-from starts a new job, and --resume goes on with one; drop either");

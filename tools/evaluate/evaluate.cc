@@ -37,10 +37,22 @@ absl::StatusOr<Result> Try(const Request& request, bool several, const SavedPoli
 
 absl::Status Keep(const std::string& output, std::string_view json) {
   std::error_code ignored;
-  const fs::path file = fs::absolute(output, ignored);
+  const fs::path file = fs::weakly_canonical(fs::absolute(output, ignored), ignored);
   return OpenFolderStore(file.parent_path())
       ->Write(file.filename().string(), json, Store::Durability::kSurvivesPowerLoss);
 }
+
+// A live job may prune a checkpoint before its turn, and a new job may take `latest` over.
+struct Pinned {
+  explicit Pinned(const std::string& named) : path(named), was_there(IsThere()) {
+    std::error_code error;
+    if (const fs::path real = fs::canonical(named, error); !error) path = real;
+  }
+  bool IsThere() const { return OpenFolderStore(path)->Exists(kManifestName); }
+
+  std::string path;
+  bool was_there;
+};
 
 }  // namespace
 
@@ -57,10 +69,17 @@ absl::Status Evaluate(const Request& request, bool json) {
 
   const bool several = paths.size() * scenarios.size() > 1;
   std::vector<Result> results;
-  for (const std::string& path : paths) {
-    TROUPE_ASSIGN_OR_RETURN(const SavedPolicy saved, ReadSavedPolicy("eval", path));
+  const std::vector<Pinned> checkpoints(paths.begin(), paths.end());
+  for (const Pinned& checkpoint : checkpoints) {
+    const absl::StatusOr<SavedPolicy> saved = ReadSavedPolicy("eval", checkpoint.path);
+    const bool only_hope = results.empty() && &checkpoint == &checkpoints.back();
+    if (!saved.ok() && checkpoint.was_there && !checkpoint.IsThere() && !only_hope) {
+      std::cerr << Printable(checkpoint.path, 1024) << " has been pruned, and is left out\n";
+      continue;
+    }
+    TROUPE_RETURN_IF_ERROR(saved.status());
     for (const Scenario& scenario : scenarios) {
-      const absl::StatusOr<Result> result = Try(request, several, saved, scenario);
+      const absl::StatusOr<Result> result = Try(request, several, *saved, scenario);
       if (!result.ok() && !scenario.name.empty()) {
         return Annotate(result.status(), "scenario " + Printable(scenario.name));
       }

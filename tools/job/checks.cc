@@ -197,6 +197,9 @@ absl::Status CheckJob(Job& job) {
   TROUPE_ASSIGN_OR_RETURN(const EnvironmentKind kind, EnvironmentOf(loaded));
   TROUPE_RETURN_IF_ERROR(CheckNetworks(loaded));
   TROUPE_RETURN_IF_ERROR(CheckSizes(loaded, kind.spaces));
+  // A managed task's own time limit, which is at most this, ends its episodes.
+  if (job.config.task_size() > 0 && !loaded.origins.contains("eval.max_episode_steps"))
+    job.config.mutable_eval()->set_max_episode_steps(1 << 22);
   // Nothing says how much memory a simulator takes.
   if (!IsPythonEnvironment(job.config)) job.replica_bytes = ReplicaBytes(job.config, kind.spaces);
   job.objection = FindObjection(loaded);

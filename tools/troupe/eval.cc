@@ -70,8 +70,9 @@ absl::Status EvalVerb::CheckFlags() {
   }
   if (verb_->count("--video") > 0) request_.video = video_;
   if (const fs::path file = fs::absolute(request_.output.value_or(""), ignored);
-      verb_->count("--output") > 0 && (!file.has_filename() || fs::is_directory(file, ignored) ||
-                                       !fs::is_directory(file.parent_path(), ignored))) {
+      verb_->count("--output") > 0 &&
+      (!file.has_filename() || (fs::exists(file, ignored) && !fs::is_regular_file(file, ignored)) ||
+       !fs::is_directory(file.parent_path(), ignored))) {
     return absl::InvalidArgumentError(absl::StrCat("--output ", Printable(file.string(), 1024),
                                                    ": name a file in a folder that exists"));
   }
