@@ -36,7 +36,7 @@ absl::StatusOr<std::string> FormatOf(const ExportFlags& flags) {
 
 absl::StatusOr<fs::path> FindOutput(const ExportFlags& flags) {
   std::error_code error;
-  const fs::path file = fs::weakly_canonical(fs::absolute(flags.output, error), error);
+  fs::path file = fs::weakly_canonical(fs::absolute(flags.output, error), error);
   if (error || !file.has_filename() ||
       (fs::exists(file, error) && !fs::is_regular_file(file, error))) {
     return BadOutput(flags, "name a file, such as policy.onnx");
