@@ -59,8 +59,8 @@ class AgentTrainee final : public Trainee {
       return std::accumulate(values.begin(), values.end(), 0.0);
     };
     // A step that only resets a Python environment ends again, with no length, and is no episode.
-    const int64_t count = std::ssize(batch_->episode_lengths) -
-                          std::ranges::count(batch_->episode_lengths, 0.0F);
+    const int64_t count =
+        std::ssize(batch_->episode_lengths) - std::ranges::count(batch_->episode_lengths, 0.0F);
     return {static_cast<double>(count), sum(batch_->episode_returns), sum(batch_->episode_lengths)};
   }
 

@@ -22,12 +22,14 @@ absl::StatusOr<std::unique_ptr<Crew>> Crew::Start(const Orders& orders, Shape sh
   if (!orders.description.batched && std::getenv("OMP_NUM_THREADS") == nullptr)
     options.variables["OMP_NUM_THREADS"] = "1";
   for (int64_t i = 0; i < shape.workers; ++i) {
-    crew->workers_.push_back({Share(shape.envs, shape.workers, i), std::make_unique<Guest>(options)});
+    crew->workers_.push_back(
+        {Share(shape.envs, shape.workers, i), std::make_unique<Guest>(options)});
   }
   const Json request = RequestOf(orders.config, orders.launcher);
   const auto make = [&](Range rows) -> Json {
-    return {
-        {"request", request}, {"count", rows.size()}, {"renders", shape.renders && rows.begin == 0}};
+    return {{"request", request},
+            {"count", rows.size()},
+            {"renders", shape.renders && rows.begin == 0}};
   };
   TROUPE_RETURN_IF_ERROR(ExplainStart(crew->Call("make", make, crew->StartDeadline(), pulse)));
   for (const Json& answer : crew->answers_) {
@@ -104,8 +106,9 @@ absl::Status Crew::Call(std::string_view method, absl::FunctionRef<Json(Range ro
 }
 
 absl::Status Crew::Call(std::string_view method, Pulse* pulse) {
-  const absl::Status status = Call(
-      method, NoArguments, absl::Seconds(orders_.config.faults().progress_timeout_seconds()), pulse);
+  absl::Status status =
+      Call(method, NoArguments, absl::Seconds(orders_.config.faults().progress_timeout_seconds()),
+           pulse);
   if (!absl::IsDeadlineExceeded(status)) return status;
   return absl::UnavailableError(
       absl::StrCat(status.message(), " (faults.progress_timeout_seconds), and was ended"));

@@ -165,9 +165,10 @@ class PythonEnvironments final : public Environments {
     if (!absl::IsUnavailable(status)) return;
     const int64_t losses = ++home_->losses(evaluating());
     if (losses > std::min(config.faults().max_restarts(), kMostRestarts)) {
-      status_ = absl::UnavailableError(absl::StrCat(
-          status_.message(), losses > 1 ? absl::StrCat(", and that makes ", losses, " in a row") : "",
-          "; its Python stack is in the log"));
+      status_ = absl::UnavailableError(
+          absl::StrCat(status_.message(),
+                       losses > 1 ? absl::StrCat(", and that makes ", losses, " in a row") : "",
+                       "; its Python stack is in the log"));
       return;
     }
     warning_ = absl::StrCat(status_.message(), "; the replica's environments were started anew");

@@ -17,7 +17,8 @@ absl::StatusOr<std::unique_ptr<SharedRows>> SharedRows::Create(const wire::Space
   rows->file_ = Descriptor(memfd_create("troupe-environments", MFD_CLOEXEC));
   if (!rows->file_.valid() || ftruncate(rows->descriptor(), rows->size_) != 0)
     return absl::ErrnoToStatus(errno, kFailure);
-  void* block = mmap(nullptr, rows->size_, PROT_READ | PROT_WRITE, MAP_SHARED, rows->descriptor(), 0);
+  void* block =
+      mmap(nullptr, rows->size_, PROT_READ | PROT_WRITE, MAP_SHARED, rows->descriptor(), 0);
   if (block == MAP_FAILED) return absl::ErrnoToStatus(errno, kFailure);
   rows->block_ = static_cast<std::byte*>(block);
   rows->LayOut(spaces, count);

@@ -22,8 +22,8 @@ bool CallsLaunch(const Launcher& launcher) {
   std::ostringstream script;
   script << std::ifstream(launcher.script).rdbuf();
   const std::string text = script.str();
-  return absl::StrContains(text, "launch(") &&
-         (absl::StrContains(text, "import troupe") || absl::StrContains(text, "from troupe"));
+  const auto has = [&](std::string_view part) { return absl::StrContains(text, part); };
+  return has("troupe.launch(") || (has("launch(") && (has("import troupe") || has("from troupe")));
 }
 
 // Whether the file, or the top of the package, that `id` names is in `folder`.
@@ -75,7 +75,7 @@ absl::Status CheckEnvironmentName(const Job& job, bool has_python, bool runs_her
       std::cerr << "warning: " << Printable(id) << near << " is left to the container's Python\n";
     return absl::OkStatus();
   }
-  const absl::Status status = python::LookUp(job.source, job.launcher);
+  absl::Status status = python::LookUp(job.source, job.launcher);
   if (status.ok() || runs_here || !absl::StrContains(id, ':')) return status;
   std::cerr << "warning: on this host, " << status.message() << "\n";
   return absl::OkStatus();

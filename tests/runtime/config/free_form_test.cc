@@ -8,7 +8,8 @@
 namespace troupe {
 namespace {
 
-absl::StatusOr<LoadedConfig> Load(std::string_view text, const std::vector<std::string>& sets = {}) {
+absl::StatusOr<LoadedConfig> Load(std::string_view text,
+                                  const std::vector<std::string>& sets = {}) {
   std::vector<Override> overrides(sets.size());
   std::ranges::transform(sets, overrides.begin(),
                          [](const std::string& set) { return Must(ParseSetFlag(set)); });

@@ -34,9 +34,8 @@ class RandomConfigs {
     Config config = Load(language ? "model.name_or_path = 'm'" : "").config;
     config.mutable_data()->set_epochs(0);
     for (const Key* key : config_internal::AllKeys()) {
-      const bool free =
-          !key->is_table && !key->rule->has_free_form() &&
-          key->path != "model.name_or_path" && key->path != "algorithm.name";
+      const bool free = !key->is_table && !key->rule->has_free_form() &&
+                        key->path != "model.name_or_path" && key->path != "algorithm.name";
       if (free && key->AppliesTo(config) && Below(2) == 0) Change(*key, config);
     }
     // Steers clear of the impossible combinations.
