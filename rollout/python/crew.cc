@@ -29,7 +29,8 @@ absl::StatusOr<std::unique_ptr<Crew>> Crew::Start(const Orders& orders, Shape sh
   const auto make = [&](Range rows) -> Json {
     return {{"request", request},
             {"count", rows.size()},
-            {"renders", shape.renders && rows.begin == 0}};
+            {"renders", shape.renders && rows.begin == 0},
+            {"seed", shape.seed + rows.begin}};
   };
   TROUPE_RETURN_IF_ERROR(ExplainStart(crew->Call("make", make, crew->StartDeadline(), pulse)));
   for (const Json& answer : crew->answers_) {

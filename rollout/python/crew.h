@@ -32,6 +32,7 @@ class Crew {
     int64_t workers;
     bool one_episode;  // An environment may stand still once its episode has ended.
     bool renders;
+    int64_t seed = 0;  // For what the environments draw while they are made.
   };
 
   // `orders` must outlive it.

@@ -32,6 +32,8 @@ class Home {
   const Orders& orders() const { return orders_; }
   // Workers lost since some work was last completed.
   std::atomic<int64_t>& losses(bool evaluating) { return losses_[evaluating ? 1 : 0]; }
+  // The first of the episodes among which an evaluation last lost its workers.
+  std::atomic<int64_t>& lost_episodes() { return lost_episodes_; }
 
   // Evaluations come often, and a start is slow, so one crew waits here between them.
   std::unique_ptr<Crew> Exchange(std::unique_ptr<Crew> crew) {
@@ -42,6 +44,7 @@ class Home {
  private:
   const Orders orders_;
   std::array<std::atomic<int64_t>, 2> losses_ = {};
+  std::atomic<int64_t> lost_episodes_ = -1;
   absl::Mutex mutex_;
   std::unique_ptr<Crew> resting_ ABSL_GUARDED_BY(mutex_);
 };
@@ -59,7 +62,8 @@ class PythonEnvironments final : public Environments {
 
   ~PythonEnvironments() override {
     if (crew_ != nullptr && evaluating()) {
-      home_->losses(true) = 0;
+      // An evaluation starts over after a loss, so its earlier episodes prove nothing.
+      if (home_->lost_episodes() == keys_.first) home_->losses(true) = 0;
       crew_ = home_->Exchange(std::move(crew_));
     }
     if (crew_ != nullptr) crew_->Close();
@@ -108,7 +112,8 @@ class PythonEnvironments final : public Environments {
     const Orders& orders = home_->orders();
     int64_t workers = orders.config.env().workers();
     if (workers == 0) workers = orders.description.batched ? 1 : device.threads();
-    const Crew::Shape shape = {keys_.count, std::min(workers, keys_.count), evaluating(), renders_};
+    const Crew::Shape shape = {keys_.count, std::min(workers, keys_.count), evaluating(), renders_,
+                               Random(keys_.seed, keys_.purpose, keys_.first, 0, 1).Bits() >> 1};
     TROUPE_ASSIGN_OR_RETURN(crew_, Crew::Start(orders, shape, device.pulse));
     return absl::OkStatus();
   }
@@ -163,6 +168,7 @@ class PythonEnvironments final : public Environments {
     status_ = Annotate(status, absl::StrCat(Printable(config.env().id(), 200),
                                             evaluating() ? " in evaluation" : ""));
     if (!absl::IsUnavailable(status)) return;
+    if (evaluating()) home_->lost_episodes() = keys_.first;
     const int64_t losses = ++home_->losses(evaluating());
     if (losses > std::min(config.faults().max_restarts(), kMostRestarts)) {
       status_ = absl::UnavailableError(

@@ -1,10 +1,13 @@
 #include "tools/job/python_environment.h"
 
+#include <algorithm>
 #include <fstream>
 #include <iostream>
 #include <sstream>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "rollout/envs/environments.h"
 #include "rollout/python/description.h"
 #include "runtime/base/status.h"
@@ -17,13 +20,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// By its text, since a launcher that knows nothing of the package must run once only.
-bool CallsLaunch(const Launcher& launcher) {
+std::string TextOf(const Launcher& launcher) {
   std::ostringstream script;
   script << std::ifstream(launcher.script).rdbuf();
-  const std::string text = script.str();
-  const auto has = [&](std::string_view part) { return absl::StrContains(text, part); };
-  return has("troupe.launch(") || (has("launch(") && (has("import troupe") || has("from troupe")));
+  return script.str();
+}
+
+// By its text, since a launcher that knows nothing of the package must run once only.
+bool CallsLaunch(const Launcher& launcher) {
+  const std::string text = TextOf(launcher);
+  if (!absl::StrContains(text, "launch(")) return false;
+  for (const std::string_view statement :
+       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), absl::ByAnyChar("\r\n;"))) {
+    const std::vector<std::string_view> words =
+        absl::StrSplit(statement, absl::ByAnyChar(" \t,."), absl::SkipEmpty());
+    if (words.size() < 2) continue;
+    if (words[0] == "from" ? words[1] == "troupe"
+                           : words[0] == "import" && std::ranges::count(words, "troupe") > 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Only the script can say whether it registers an id, but a misspelling need not wait for a node.
+absl::Status CheckNearMiss(const Job& job, const Launcher& launcher) {
+  const std::string id(job.config.env().id());
+  const std::string near = python::NearBuiltIn(id);
+  if (near.empty()) return absl::OkStatus();
+  const std::string text = TextOf(launcher);
+  if (absl::StrContains(text, "gym") || absl::StrContains(text, "register") ||
+      CallsLaunch(launcher)) {
+    std::cerr << "warning: " << Printable(id) << near << " is left to the launcher\n";
+    return absl::OkStatus();
+  }
+  return python::LookUp(job.source, std::nullopt);
 }
 
 // Whether the file, or the top of the package, that `id` names is in `folder`.
@@ -49,7 +80,7 @@ absl::Status LocateEnvironment(const std::string& config_path, const JobFlags& f
   Config& config = job.source.config;
   if (TrainsLanguageModel(config)) return absl::OkStatus();
   const bool has_script = job.launcher && !job.launcher->script.empty();
-  if (has_script && FindEnvironment(config.env().id()) != nullptr && CallsLaunch(*job.launcher))
+  if (has_script && !IsPythonEnvironment(config) && CallsLaunch(*job.launcher))
     config.mutable_env()->set_id(python::kLauncherId);
   if (!IsPythonEnvironment(config)) return absl::OkStatus();
   const std::string id(config.env().id());
@@ -67,8 +98,9 @@ absl::Status LocateEnvironment(const std::string& config_path, const JobFlags& f
 }
 
 absl::Status CheckEnvironmentName(const Job& job, bool has_python, bool runs_here) {
-  if (!IsPythonEnvironment(job.config) || (job.launcher && !job.launcher->script.empty()))
-    return absl::OkStatus();
+  if (!IsPythonEnvironment(job.config)) return absl::OkStatus();
+  if (job.launcher && !job.launcher->script.empty())
+    return has_python ? CheckNearMiss(job, *job.launcher) : absl::OkStatus();
   const std::string id(job.config.env().id());
   if (!has_python) {
     if (const std::string near = python::NearBuiltIn(id); !near.empty())

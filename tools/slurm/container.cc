@@ -142,7 +142,8 @@ absl::StatusOr<std::vector<std::string>> ContainerFlags(const Options& options, 
   if (TrainsLanguageModel(job.config)) {
     for (const auto& [variable, folder] : HubCaches()) folders.push_back(folder);
   }
-  if (TrainsLanguageModel(job.config) || IsPythonEnvironment(job.config)) {
+  if (TrainsLanguageModel(job.config) || IsPythonEnvironment(job.config) ||
+      job.config.python().has_executable()) {
     std::ranges::move(PythonFolders(job.config), std::back_inserter(folders));
   }
   folders.push_back(run);

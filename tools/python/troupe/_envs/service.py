@@ -20,6 +20,14 @@ from troupe._errors import InputError
 from troupe._launcher import help_of
 
 
+def _seed_globals(seed: int) -> None:
+    """For environments that draw from the global generators rather than from their own."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
 class EnvService:
     """Call `look_up` or `inspect` alone; or `make`, `attach`, `reset`, and then the rest."""
 
@@ -43,19 +51,19 @@ class EnvService:
         notices = try_out(self._stepper, self._memory)
         return found | {"notices": notices}
 
-    def make(self, request: Mapping[str, Any], count: int, renders: bool) -> dict[str, Any]:
-        return self._make(Recipe(Request(**request)), count, renders)
+    def make(
+        self, request: Mapping[str, Any], count: int, renders: bool, seed: int = 0
+    ) -> dict[str, Any]:
+        recipe = Recipe(Request(**request))
+        _seed_globals(seed)
+        return self._make(recipe, count, renders)
 
     def attach(self, memory: Mapping[str, Any], one_episode: bool) -> None:
         self._use(Memory.shared(**memory), one_episode)
 
     def reset(self, first: int, seeds: Sequence[int]) -> None:
-        # For environments that draw from the global generators rather than from their own.
         for seed in seeds[:1]:
-            random.seed(seed)
-            np.random.seed(seed)
-            if torch := sys.modules.get("torch"):
-                torch.manual_seed(seed)
+            _seed_globals(seed)
         self._stepper.reset(first, seeds)
 
     def step(self) -> None:
