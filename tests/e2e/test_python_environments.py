@@ -117,6 +117,34 @@ def test_a_launcher_supplies_it(bench):
     Job(bench, *bench.spawn("dispatch_job", "--resume", job.path)).finish()
 
 
+def test_a_script_that_only_mentions_the_package_is_no_such_launcher(bench):
+    (bench.folder / "troupe_utils.py").write_text("def launch():\n    pass\n")
+    (bench.folder / "plain.py").write_text("import troupe_utils\ntroupe_utils.launch()\n")
+    job = Job(bench, *bench.spawn("dispatch_job", *set_flags(SHORT), "--resume", "", "plain.py"))
+    job.finish()
+    assert 'id = "CartPole-v1"' in (job.path / "config.toml").read_text()
+    typo = bench.call("dispatch_job", "--dry-run", "--set", "env.id=CartPol-v1", "plain.py")
+    assert typo.returncode == 2 and "CartPole-v1" in typo.stderr
+
+
+def test_a_checkpoint_that_cannot_be_evaluated_does_not_end_the_job(bench):
+    (bench.folder / "fussy.py").write_text(
+        "import itertools\n"
+        "from sample_envs import Bandit\n"
+        "made = itertools.count(1)\n"
+        "class Fussy(Bandit):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        assert next(made) <= 8, 'too many'\n"
+    )
+    settings = {"env.id": "fussy:Fussy", "env.workers": 1, "eval.episodes": 9}
+    job = bench.start(ENDLESS | settings | {"eval.every_iterations": 20}, rollouts=1)
+    wait_until(lambda: "too many" in job.output(), "the evaluation to fail")
+    assert "Iteration 20 is not evaluated" in job.output()
+    job.wait_for_advance()
+    job.stop()
+
+
 def test_copycode_keeps_the_module_and_a_resume_holds_it_to_its_spaces(bench):
     repo = bench.folder / "repo"
     repo.mkdir()
