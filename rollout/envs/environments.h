@@ -28,8 +28,8 @@ struct Frame {
 
 // Some of the job's environments, stepped together. One that ends is reset within the same step.
 // Call Reset or Load, and then Step as often as needed. Each leaves observations in the
-// StepBuffers. Where they run on the device, no call waits for it, and a warm Step allocates nothing.
-// Those made for Purpose::kEvalReset owe one episode each, and may stand still after it.
+// StepBuffers. Where they run on the device, no call waits for it, and a warm Step allocates
+// nothing. Those made for Purpose::kEvalReset owe one episode each, and may stand still after it.
 class Environments {
  public:
   virtual ~Environments() = default;
