@@ -69,7 +69,8 @@ absl::StatusOr<std::unique_ptr<Network>> MakeLibTorchNetwork(const MlpSpec& spec
   const absl::StatusOr<void*> factory = LibTorchSymbol("TroupeMakeLibTorchNetwork");
   if (!factory.ok()) return factory.status();
   absl::StatusOr<std::unique_ptr<Network>> network;
-  reinterpret_cast<Factory> (*factory)(spec, stream, network);
+  const auto make = reinterpret_cast<Factory>(*factory);
+  make(spec, stream, network);
   return network;
 }
 

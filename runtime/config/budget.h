@@ -41,8 +41,9 @@ inline int64_t EvalEpisodes(const Config& config) {
 // The iterations between the checkpoints that are evaluated while training goes on, or 0. A
 // language model is validated within a batch instead.
 inline int64_t TrialPeriod(const Config& config) {
-  return TrainsLanguageModel(config) || EvalEpisodes(config) == 0 ? 0
-                                                                  : config.eval().every_iterations();
+  return TrainsLanguageModel(config) || EvalEpisodes(config) == 0
+             ? 0
+             : config.eval().every_iterations();
 }
 
 // The lower of two limits, of which 0 is none.
