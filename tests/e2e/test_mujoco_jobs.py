@@ -12,6 +12,7 @@ SMALL = {
     "algorithm.minibatch_size": 32,
     "algorithm.epochs": 1,
     "model.hidden_sizes": 16,
+    "train.total_env_steps": 640,  # What a schedule spans, wherever the job stops.
     "train.total_iterations": 4,
     "eval.episodes": 2,
 }
