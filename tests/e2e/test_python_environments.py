@@ -128,16 +128,17 @@ def test_a_script_that_only_mentions_the_package_is_no_such_launcher(bench):
 
 
 def test_a_checkpoint_that_cannot_be_evaluated_does_not_end_the_job(bench):
+    # The first worker is the launch's and the second trains. Any other is an evaluation's.
+    (bench.folder / "workers").mkdir()
     (bench.folder / "fussy.py").write_text(
-        "import itertools\n"
+        "import os, pathlib\n"
         "from sample_envs import Bandit\n"
-        "made = itertools.count(1)\n"
         "class Fussy(Bandit):\n"
         "    def __init__(self):\n"
-        "        super().__init__()\n"
-        "        assert next(made) <= 8, 'too many'\n"
+        "        pathlib.Path('workers', str(os.getpid())).touch()\n"
+        "        assert len(os.listdir('workers')) <= 2, 'too many'\n"
     )
-    settings = {"env.id": "fussy:Fussy", "env.workers": 1, "eval.episodes": 9}
+    settings = {"env.id": "fussy:Fussy", "env.workers": 1, "eval.episodes": 4}
     job = bench.start(ENDLESS | settings | {"eval.every_iterations": 20}, rollouts=1)
     wait_until(lambda: "too many" in job.output(), "the evaluation to fail")
     assert "Iteration 20 is not evaluated" in job.output()
