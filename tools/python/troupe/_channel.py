@@ -6,6 +6,8 @@ line from the guest is a heartbeat.
 """
 
 import json
+import os
+import select
 import socket
 import time
 import traceback
@@ -15,6 +17,7 @@ from troupe._errors import InputError, NetworkError, describe
 from troupe._lifeline import die_with
 
 _BEAT_SECONDS = 0.1
+_LINGER_SECONDS = 0.0005
 
 
 class Channel:
@@ -22,6 +25,8 @@ class Channel:
         die_with(lifeline)
         self._socket = socket.socket(fileno=connection)
         self._socket.set_inheritable(False)
+        self._poller = select.poll()
+        self._poller.register(self._socket, select.POLLIN)
         self._last_beat = 0.0
         self.beat()
 
@@ -43,6 +48,14 @@ class Channel:
                     last, request = line, json.loads(line)
                 answer = _answer(service, request)
                 self._socket.sendall(_NOTHING if answer == {"result": None} else _line(answer))
+                if request["method"] == "step":
+                    self._linger()
+
+    def _linger(self) -> None:
+        """The next step is due at once, and waking a core can take as long as the step itself."""
+        end = time.monotonic() + _LINGER_SECONDS
+        while not self._poller.poll(0) and time.monotonic() < end:
+            os.sched_yield()
 
 
 def _line(answer: dict[str, Any]) -> bytes:
