@@ -7,6 +7,7 @@ set(TROUPE_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,unde
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/precompiled.cmake)
 include(cmake/targets.cmake)
 if(TROUPE_CUDA)
   include(cmake/cuda.cmake)

@@ -2,6 +2,9 @@ find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
+troupe_precompile(tests add_executable <gmock/gmock.h>)
+target_link_libraries(precompiled_tests PRIVATE GTest::gmock)
+
 add_subdirectory(runtime)
 add_subdirectory(models)
 add_subdirectory(simulation)

@@ -16,6 +16,7 @@ find_library(LIBTORCH_C10_LIBRARY c10 REQUIRED)
 add_library(troupe_libtorch MODULE libtorch_module.cc libtorch_static.cc)
 target_sources(troupe_libtorch PRIVATE libtorch_autograd.cc libtorch_function.cc libtorch_script.cc
                                        libtorch_trial.cc)
+target_precompile_headers(troupe_libtorch PRIVATE <ATen/core/Tensor.h> <absl/status/statusor.h>)
 target_link_libraries(troupe_libtorch PRIVATE troupe_network_spec)
 target_include_directories(troupe_libtorch PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(troupe_libtorch SYSTEM PRIVATE ${LIBTORCH_INCLUDE_DIR})

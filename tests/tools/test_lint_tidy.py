@@ -81,10 +81,11 @@ def test_results_last_until_they_go_unused(tmp_path):
     assert "old" not in results
 
 
-def test_outputs_and_precompiled_headers_are_dropped(root):
+def test_outputs_are_dropped_and_the_precompiled_header_is_set_apart(root):
     source = root / "a.cc"
     command = f"g++ -O2 -Winvalid-pch -include /b/cmake_pch.hxx -DX -o a.o -c {source}"
-    assert parse_command(source, command).flags == ("-O2", "-DX")
+    unit = parse_command(source, command)
+    assert (unit.flags, str(unit.precompiled)) == (("-O2", "-DX"), "/b/cmake_pch.hxx")
 
 
 @pytest.mark.parametrize(

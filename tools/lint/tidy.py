@@ -3,7 +3,9 @@
 import dataclasses
 import os
 import subprocess
+import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from tools.lint.cache import CleanResults, unit_key
 from tools.lint.units import Unit, project_inputs, read_units, toolchain_flags
 
 _MAX_JOBS = 8  # Each may take 2 GiB.
+_MIN_USERS = 3  # Fewer do not repay compiling a header.
 _EXTRA_FLAGS = (
     "-xc++",
     "-Wno-unknown-warning-option",
@@ -39,9 +42,27 @@ def select_units(root: Path, files: list[Path], built: dict[Path, Unit]) -> list
     return selected
 
 
-def _tidy(unit: Unit, fix: bool) -> bool:
+def _clang_flags(unit: Unit) -> list[str]:
+    return [*unit.flags, *toolchain_flags(unit.compiler), *_EXTRA_FLAGS]
+
+
+def _precompile(units: list[Unit], folder: Path) -> dict[Path | None, list[str]]:
+    """For each header that enough of the units share, the flags that load clang's own copy."""
+    flags: dict[Path | None, list[str]] = {}
+    for header, users in Counter(unit.precompiled for unit in units).items():
+        if header is None or users < _MIN_USERS:
+            continue
+        unit = min((u for u in units if u.precompiled == header), key=lambda u: len(u.flags))
+        output = folder / f"{len(flags)}.pch"
+        command = ["clang++-22", *_clang_flags(unit), "-fpch-instantiate-templates"]
+        subprocess.run([*command, "-xc++-header", header, "-o", output], check=True)
+        flags[header] = ["-include-pch", str(output)]
+    return flags
+
+
+def _tidy(unit: Unit, fix: bool, precompiled: list[str]) -> bool:
     command = ["clang-tidy", "--quiet", *(["--fix"] if fix else []), str(unit.source), "--"]
-    command += [*unit.flags, *toolchain_flags(unit.compiler), *_EXTRA_FLAGS]
+    command += [*_clang_flags(unit), *precompiled]
     if unit.source.suffix == ".h":
         command.append("-Wno-unused")
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -73,7 +94,7 @@ def check(root: Path, files: list[Path], cache_folder: Path, fix: bool) -> bool:
         key = unit_key(unit, root, tool)
         if key not in clean:
             start = time.monotonic()
-            passed = _tidy(unit, fix)
+            passed = _tidy(unit, fix, precompiled.get(unit.precompiled, []))
             seconds = time.monotonic() - start
             print(f"  {unit.source.relative_to(root)} ({seconds:.0f} s)", flush=True)
             # A result says nothing about a file that was edited meanwhile.
@@ -84,7 +105,10 @@ def check(root: Path, files: list[Path], cache_folder: Path, fix: bool) -> bool:
 
     # Two fixes to one header at the same time would corrupt it.
     jobs = 1 if fix else min(len(os.sched_getaffinity(0)), _MAX_JOBS)
-    with ThreadPoolExecutor(jobs) as pool:
-        results = list(pool.map(check_unit, select_units(root, paths, built)))
+    units = select_units(root, paths, built)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
+        unknown = [unit for unit in units if unit_key(unit, root, tool) not in clean]
+        precompiled = _precompile(unknown, Path(folder))
+        results = list(pool.map(check_unit, units))
     clean.prune()
     return all(results) and not unbuilt

@@ -20,21 +20,24 @@ class Unit:
     source: Path
     compiler: Path
     flags: tuple[str, ...]
+    precompiled: Path | None = None  # The header that CMake puts before the source.
 
 
 def parse_command(source: Path, command: str) -> Unit:
     """Keeps the flags that affect parsing, less g++'s precompiled header, which clang rejects."""
     compiler, *rest = shlex.split(command)
     flags: list[str] = []
+    precompiled = None
     words = iter(rest)
     for word in words:
         if word in _DROPPED_WITH_VALUE:
             next(words)
-        elif "cmake_pch" in word:
+        elif word.endswith("cmake_pch.hxx"):
             flags.pop()
+            precompiled = Path(word)
         elif word not in _DROPPED and word != str(source):
             flags.append(word)
-    return Unit(source, Path(compiler), tuple(flags))
+    return Unit(source, Path(compiler), tuple(flags), precompiled)
 
 
 def read_units(build: Path) -> dict[Path, Unit]:
