@@ -15,8 +15,8 @@ namespace troupe {
 namespace fused {
 namespace {
 
-// The multiply-adds that a core does in about the time it takes to wake a thread.
-constexpr int64_t kTaskWork = 4'000'000;
+// The fewest multiply-adds that repay moving a network's parameters to another core's cache.
+constexpr int64_t kTaskWork = 1'000'000;
 
 // Bounds on the partial gradients: their number, and the floats in all of them (32 MiB).
 constexpr int64_t kMaxBlocks = 32;
@@ -95,7 +95,7 @@ class FusedNetwork final : public Network {
     return std::span(workspaces_).first(device.threads());
   }
 
-  // A power of two, which most thread counts divide. Each block is worth waking a thread for.
+  // A power of two, which most thread counts divide. Each block is worth another thread.
   int64_t Blocks(int64_t rows, int64_t work_per_row, int64_t most) const {
     // A block costs passes over arrays the size of the parameters, which take two tiles to repay.
     // A few shorter ones are allowed, so that a wide network's small batch still uses threads.

@@ -21,8 +21,8 @@ void RunCopy(const void* functor, int64_t begin, int64_t end) {
 }  // namespace
 
 void Device::Launch(const Kernel& kernel) const {
-  // Below this many rows, waking a thread costs more than it saves.
-  constexpr int64_t kGrain = 16384;
+  // Below this many rows, another thread costs more than it saves.
+  constexpr int64_t kGrain = 4096;
   if (stream != nullptr) return stream->Launch(kernel);
   if (tape != nullptr) return tape->Add(kernel);
   const int64_t tasks = kernel.plain ? 1 : std::min<int64_t>(threads(), kernel.rows / kGrain);

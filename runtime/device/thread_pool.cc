@@ -3,11 +3,24 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <chrono>
 #include <fstream>
 
 #include "runtime/base/range.h"
 
 namespace troupe {
+namespace {
+
+// Returns the new value. A sleeping thread takes as long to wake as a small task takes to run, so
+// it first polls for a moment, and offers its core to any other thread meanwhile.
+uint32_t AwaitChange(const std::atomic<uint32_t>& value, uint32_t old) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+  while (value == old && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  value.wait(old);
+  return value;
+}
+
+}  // namespace
 
 ThreadPool::ThreadPool(int threads) {
   for (int thread = 1; thread < threads; ++thread) {
@@ -16,11 +29,9 @@ ThreadPool::ThreadPool(int threads) {
 }
 
 ThreadPool::~ThreadPool() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  opened_.notify_all();
+  stopping_ = true;
+  round_ += 2;
+  round_.notify_all();
   for (std::thread& helper : helpers_) helper.join();
 }
 
@@ -29,33 +40,25 @@ void ThreadPool::Run(int64_t tasks, Task body) {
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    body_ = &body;
-    tasks_ = tasks;
-    next_task_ = 0;
-    ++generation_;
-  }
-  opened_.notify_all();
+  body_ = &body;
+  tasks_ = tasks;
+  next_task_ = 0;
+  ++round_;
+  round_.notify_all();
   Drain(0);
   // A helper that the scheduler has not woken yet is not waited for: it finds the round closed.
-  std::unique_lock lock(mutex_);
-  emptied_.wait(lock, [this] { return busy_helpers_ == 0; });
-  body_ = nullptr;
+  ++round_;
+  for (uint32_t busy = busy_helpers_; busy != 0;) busy = AwaitChange(busy_helpers_, busy);
 }
 
 void ThreadPool::Help(int thread) {
-  int64_t seen = 0;
-  std::unique_lock lock(mutex_);
-  while (true) {
-    opened_.wait(lock, [&] { return stopping_ || (body_ != nullptr && generation_ != seen); });
-    if (stopping_) return;
-    seen = generation_;
+  for (uint32_t seen = 0; !stopping_;) {
+    seen = AwaitChange(round_, seen);
+    if (seen % 2 == 0) continue;
     ++busy_helpers_;
-    lock.unlock();
-    Drain(thread);
-    lock.lock();
-    if (--busy_helpers_ == 0) emptied_.notify_one();
+    // Either the round is still open, and Run will wait for this thread, or it has nothing to do.
+    if (round_ == seen) Drain(thread);
+    if (--busy_helpers_ == 0) busy_helpers_.notify_one();
   }
 }
 

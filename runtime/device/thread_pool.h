@@ -1,9 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -11,7 +9,7 @@
 
 namespace troupe {
 
-// Fork-join over a fixed set of threads. Idle threads sleep and never spin, because a job's other
+// Fork-join over a fixed set of threads. Idle threads sleep after 0.1 ms, because a job's other
 // processes want the same cores.
 class ThreadPool {
  public:
@@ -31,17 +29,13 @@ class ThreadPool {
   void Help(int thread);
   void Drain(int thread);
 
-  std::mutex mutex_;
-  std::condition_variable opened_;
-  std::condition_variable emptied_;
-  // Guarded by mutex_, and constant while busy_helpers_ is above zero.
+  // Constant while a round is open or has busy helpers.
   const Task* body_ = nullptr;
   int64_t tasks_ = 0;
-  int64_t generation_ = 0;
-  // Guarded by mutex_.
-  int busy_helpers_ = 0;
-  bool stopping_ = false;
 
+  std::atomic<uint32_t> round_ = 0;  // Odd while one is open.
+  std::atomic<uint32_t> busy_helpers_ = 0;
+  std::atomic<bool> stopping_ = false;
   std::atomic<int64_t> next_task_ = 0;
   std::vector<std::thread> helpers_;
 };

@@ -29,6 +29,8 @@ TEST(ThreadPoolTest, RunsEachTaskOnceRoundAfterRound) {
 TEST(ThreadPoolTest, TasksThatRunTogetherHaveTheirOwnScratchSpace) {
   ThreadPool pool(4);
   for (int round = 0; round < 20; ++round) {
+    // Long enough for the helpers to fall asleep.
+    if (round % 2 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
     std::latch together(4);
     std::vector<int> threads(4);
     pool.Run(4, [&](int64_t task, int thread) {
