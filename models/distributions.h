@@ -23,7 +23,9 @@ struct Categorical {
   TROUPE_HOST_DEVICE int64_t action_size() const { return 1; }
 
   TROUPE_HOST_DEVICE void Mode(const float* logits, float* action) const {
-    *action = static_cast<float>(Largest(logits));
+    int64_t best = 0;
+    for (int64_t i = 1; i < outputs; ++i) best = logits[i] > logits[best] ? i : best;
+    *action = static_cast<float>(best);
   }
 
   TROUPE_HOST_DEVICE void Sample(const float* logits, Random& random, float* action) const {
@@ -46,11 +48,15 @@ struct Categorical {
   TROUPE_HOST_DEVICE void Differentiate(const float* logits, const float* action, const Loss& loss,
                                         float* d_logits, float* /*d_log_std*/) const {
     const auto choice = static_cast<int64_t>(*action);
-    const float log_total = LogTotal(logits);
     float* probs = d_logits;
+    // LogTotal's arithmetic, but that it keeps the exponentials.
+    const float largest = Largest(logits);
+    float total = 0;
+    for (int64_t i = 0; i < outputs; ++i) total += probs[i] = std::exp(logits[i] - largest);
+    const float log_total = largest + std::log(total);
     float entropy = 0;
     for (int64_t i = 0; i < outputs; ++i) {
-      probs[i] = std::exp(logits[i] - log_total);
+      probs[i] /= total;
       entropy -= probs[i] * (logits[i] - log_total);
     }
     const Sensitivity d = loss(logits[choice] - log_total, entropy);
@@ -61,14 +67,14 @@ struct Categorical {
   }
 
  private:
-  TROUPE_HOST_DEVICE int64_t Largest(const float* logits) const {
-    int64_t best = 0;
-    for (int64_t i = 1; i < outputs; ++i) best = logits[i] > logits[best] ? i : best;
-    return best;
+  TROUPE_HOST_DEVICE float Largest(const float* logits) const {
+    float largest = logits[0];
+    for (int64_t i = 1; i < outputs; ++i) largest = logits[i] > largest ? logits[i] : largest;
+    return largest;
   }
 
   TROUPE_HOST_DEVICE float LogTotal(const float* logits) const {
-    const float largest = logits[Largest(logits)];
+    const float largest = Largest(logits);
     float total = 0;
     for (int64_t i = 0; i < outputs; ++i) total += std::exp(logits[i] - largest);
     return largest + std::log(total);

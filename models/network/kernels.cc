@@ -120,7 +120,9 @@ int64_t MultiplyPanels(const Product& p, int64_t column) {
       if (p.rows - row >= 6) row = MultiplyBlocks<6, kVectors>(p, row, column);
       if (p.rows - row >= 4) row = MultiplyBlocks<4, kVectors>(p, row, column);
     }
-    if (p.rows - row >= 2) row = MultiplyBlocks<2, kVectors>(p, row, column);
+    if constexpr (kVectors <= 4) {
+      if (p.rows - row >= 2) row = MultiplyBlocks<2, kVectors>(p, row, column);
+    }
     if (p.rows - row >= 1) MultiplyBlocks<1, kVectors>(p, row, column);
 
     // These need registers for their constants, so they get a pass of their own.
@@ -134,6 +136,7 @@ int64_t MultiplyPanels(const Product& p, int64_t column) {
 void Multiply(const Product& p) {
   int64_t column = 0;
   // With few rows, only a wide panel has enough independent sums to hide their latency.
+  if (p.rows == 1) column = MultiplyPanels<8>(p, column);
   if (kPanelVectors == 4 || p.rows < 4) column = MultiplyPanels<4>(p, column);
   column = MultiplyPanels<2>(p, column);
   MultiplyPanels<1>(p, column);
