@@ -43,6 +43,15 @@ def beyond_the_basics(config: Config, algorithms: tuple[str, ...]) -> str | None
     return None if config["eval"]["deterministic"] else "it is scored only on its likeliest actions"
 
 
+def vector_environment(config: Config) -> Any:
+    """All the environments, in NumPy where Gymnasium 0.29 has that."""
+    import gymnasium
+
+    name = config["env"]["id"]
+    vectorised = gymnasium.spec(name).vector_entry_point is not None
+    return gymnasium.make_vec(name, config["env"]["num_envs"], "custom" if vectorised else "sync")
+
+
 def _mean_return(config: Config, policy: Policy) -> float | None:
     """Over the first episode of each of many environments, so that short ones count no more."""
     import gymnasium

@@ -17,16 +17,14 @@ def unsupported(config: Config) -> str | None:
 
 
 def _make_batch(config: Config) -> Any:
-    """All the environments as the agents of one, in NumPy where Gymnasium has that."""
+    """All the environments as the agents of one."""
     import gymnasium
     import numpy
 
-    name, count = config["env"]["id"], config["env"]["num_envs"]
-    vectorised = gymnasium.spec(name).vector_entry_point is not None
-    envs = gymnasium.make_vec(name, count, "custom" if vectorised else "sync")
+    envs = peer.vector_environment(config)
 
     class Batch(gymnasium.Env):  # type: ignore[misc]
-        num_agents, is_multiagent = count, True
+        num_agents, is_multiagent = envs.num_envs, True
         observation_space = envs.single_observation_space
         action_space = envs.single_action_space
 

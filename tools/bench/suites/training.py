@@ -76,8 +76,11 @@ def _peers_for(
             continue
         if reason := module.unsupported(config):
             harness.progress(f"leaving out {module.NAME}: {reason}")
-        else:
-            able[module.NAME] = _Peer(module, harness.python_of(module.ENVIRONMENT))
+            continue
+        python = harness.python_of(module.ENVIRONMENT)
+        if hasattr(module, "install") and not module.install(python):
+            raise harness.BenchError(f"could not install {module.NAME}; name the others by --peer")
+        able[module.NAME] = _Peer(module, python)
     return able
 
 
