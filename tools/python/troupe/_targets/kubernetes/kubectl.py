@@ -10,7 +10,7 @@ from typing import Any
 
 from troupe._errors import InputError, NetworkError
 from troupe._targets.engine import RefusedError
-from troupe._targets.kubernetes.options import Options
+from troupe._targets.kubernetes.options import PodOptions
 from troupe._targets.programs import call, last_words
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -43,7 +43,7 @@ class Kubectl:
     namespace: str
 
     @classmethod
-    def locate(cls, options: Options) -> "Kubectl":
+    def locate(cls, options: PodOptions) -> "Kubectl":
         """Fills in what the options leave to the kubeconfig. It contacts nothing."""
         if options.kubeconfig and not os.path.exists(options.kubeconfig):
             raise InputError(f"the profile's `kubeconfig`, {options.kubeconfig}, does not exist")

@@ -6,7 +6,7 @@ from typing import Any
 
 from troupe._errors import shorten
 from troupe._targets.job import EXIT_BAD_INPUT, EXIT_EVICTED, EXIT_FAILED, LEAD_PORT, Job
-from troupe._targets.kubernetes.options import OWN_LABELS, Options, mounts_of, toleration
+from troupe._targets.kubernetes.options import OWN_LABELS, Options, mounts_of, nonempty
 
 Object = dict[str, Any]
 
@@ -23,10 +23,6 @@ _WIND_UP_SECONDS = 1800  # The last checkpoint, and its way home.
 def _literal(text: str) -> str:
     """The kubelet expands $(NAME) in arguments and variables, and reads $$ as $."""
     return text.replace("$", "$$")
-
-
-def _given(**fields: object) -> Object:
-    return {name: value for name, value in fields.items() if value}
 
 
 class Manifests:
@@ -98,7 +94,7 @@ class Manifests:
     def _metadata(self, owner: str) -> Object:
         name = self._job.id
         owners = owner and [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": owner}]
-        place = _given(name=name, namespace=self._options.namespace, ownerReferences=owners)
+        place = nonempty(name=name, namespace=self._options.namespace, ownerReferences=owners)
         return place | self._marks()
 
     def _pod(self) -> Object:
@@ -115,26 +111,17 @@ class Manifests:
             "resources": self._resources(),
             "volumeMounts": mounts,
         }
-        tolerations = [*options.tolerations]
-        if job.gpus:
-            tolerations.append(f"{options.gpu_resource}:NoSchedule")
+        gpu_taints = [f"{options.gpu_resource}:NoSchedule"] if job.gpus else []
         return {
             "restartPolicy": "Never",
             "subdomain": job.id,
             "terminationGracePeriodSeconds": options.grace_period,
             "shareProcessNamespace": True,  # So that process 1 is one that reaps orphans.
             "enableServiceLinks": False,
-            "containers": [container | _given(securityContext=self._security())],
+            "containers": [container | nonempty(securityContext=self._security())],
             "volumes": volumes,
             **({} if options.service_account else {"automountServiceAccountToken": False}),
-            **_given(
-                serviceAccountName=options.service_account,
-                imagePullSecrets=[{"name": name} for name in options.pull_secrets],
-                nodeSelector=options.node_selector,
-                tolerations=[toleration(text) for text in tolerations],
-                priorityClassName=options.priority_class,
-                runtimeClassName=options.runtime_class,
-            ),
+            **options.pod_fields(*gpu_taints),
         }
 
     def _variables(self) -> list[Object]:
@@ -161,12 +148,12 @@ class Manifests:
         }
         stated = {name: str(amount) for name, amount in limits.items() if amount}
         requests = {"cpu": str(job.cpus), "memory": str(job.memory)} | stated
-        return _given(requests=requests, limits=stated)
+        return nonempty(requests=requests, limits=stated)
 
     def _volumes(self) -> tuple[list[Object], list[Object]]:
         size = self._options.shared_memory
         # NCCL and Python environments need more than a container's usual 64 MB.
-        memory = _given(medium="Memory", sizeLimit=size and str(size))
+        memory = nonempty(medium="Memory", sizeLimit=size and str(size))
         volumes: list[Object] = [
             {"name": "scratch", "emptyDir": {}},
             {"name": "shared-memory", "emptyDir": memory},

@@ -18,7 +18,11 @@ _NAME_RULE = "lower-case letters, digits and '-', with a letter or digit at each
 _TAINT = rf"(?P<key>{_KEY})(=(?P<value>{_WORD}))?(:(?P<effect>(Prefer)?NoSchedule|NoExecute))?"
 
 
-def toleration(text: str) -> dict[str, str]:
+def nonempty(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _toleration(text: str) -> dict[str, str]:
     """From a taint, as `kubectl taint` takes one. What is left out matches anything."""
     if not (found := re.fullmatch(_TAINT, text)):
         raise SettingError(
@@ -71,7 +75,9 @@ def _check(key: str, text: str, pattern: str, rule: str) -> None:
 
 
 @dataclass(frozen=True)
-class Options:
+class PodOptions:
+    """The keys that the kubetorch target has too."""
+
     kubeconfig: FilePath = FilePath("")
     context: str = ""
     namespace: str = ""
@@ -84,13 +90,8 @@ class Options:
     queue: str = ""  # Kueue's.
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
-    gpu_resource: str = "nvidia.com/gpu"
-    devices: dict[str, int] = field(default_factory=dict)  # Other extended resources of a node.
     shared_memory: Bytes | None = None
     volumes: dict[str, str] = field(default_factory=dict)  # By mount point.
-    run_as_user: int | None = None
-    grace_period: Seconds = Seconds(120)
-    keep_finished: Seconds = Seconds(86400)
 
     def __post_init__(self) -> None:
         _check("namespace", self.namespace, f"({_DNS_LABEL})?", f"up to 63 {_NAME_RULE}")
@@ -106,13 +107,36 @@ class Options:
                     _check(key, value, f"({_WORD})?", _WORD_RULE)
         if taken := self.labels.keys() & OWN_LABELS:
             raise SettingError("labels", f"Troupe finds its jobs by {min(taken)}; use another key")
-        for key, names in ("gpu_resource", [self.gpu_resource]), ("devices", list(self.devices)):
-            for name in names:
-                _check(key, name, f"{_DNS_NAME}/{_WORD}", "the DOMAIN/NAME of a device plug-in")
         for text in self.tolerations:
-            toleration(text)
+            _toleration(text)
         for path, text in self.volumes.items():
             _check("volumes", path, r"/[^:]+", "a whole path as the key, with no colon")
             _volume(text)
+
+    def pod_fields(self, *more_taints: str) -> dict[str, Any]:
+        """Those of a pod's spec that are set, but for its volumes."""
+        return nonempty(
+            serviceAccountName=self.service_account,
+            imagePullSecrets=[{"name": name} for name in self.pull_secrets],
+            nodeSelector=self.node_selector,
+            tolerations=[_toleration(text) for text in (*self.tolerations, *more_taints)],
+            priorityClassName=self.priority_class,
+            runtimeClassName=self.runtime_class,
+        )
+
+
+@dataclass(frozen=True)
+class Options(PodOptions):
+    gpu_resource: str = "nvidia.com/gpu"
+    devices: dict[str, int] = field(default_factory=dict)  # Other extended resources of a node.
+    run_as_user: int | None = None
+    grace_period: Seconds = Seconds(120)
+    keep_finished: Seconds = Seconds(86400)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key, names in ("gpu_resource", [self.gpu_resource]), ("devices", list(self.devices)):
+            for name in names:
+                _check(key, name, f"{_DNS_NAME}/{_WORD}", "the DOMAIN/NAME of a device plug-in")
         if (self.run_as_user or 0) >= 2**31:
             raise SettingError("run_as_user", "give a user's number, below 2147483648")

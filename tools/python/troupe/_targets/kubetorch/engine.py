@@ -162,7 +162,7 @@ class Kubetorch(Engine):
         """All that a later process must not choose anew."""
         options = self._options
         python = client.find_python(options.kubetorch_python)
-        kubectl = Kubectl.locate(options.of_kubernetes())
+        kubectl = Kubectl.locate(options)
         settings = client.ask(python, "settings", KUBECONFIG=kubectl.kubeconfig)
         if not options.namespace and not options.context:
             kubectl = dataclasses.replace(kubectl, namespace=settings["namespace"])
