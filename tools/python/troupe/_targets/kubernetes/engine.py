@@ -93,8 +93,7 @@ class Kubernetes(Engine):
     def reach(self) -> str:
         if not self._lead:
             raise NetworkError("the lead's pod is not running")
-        forward = ["port-forward", f"pod/{self._lead}", "--address=127.0.0.1"]
-        return self._tunnel.open(lambda port: self._kubectl.argv(*forward, f"{port}:{LEAD_PORT}"))
+        return self._kubectl.forward(self._tunnel, f"pod/{self._lead}", LEAD_PORT)
 
     def remove(self) -> None:
         self._tunnel.close()
@@ -117,7 +116,7 @@ class Kubernetes(Engine):
     def output(self) -> str:
         if not self.notes.get("place") or not (pod := self._sight().culprit):
             return ""
-        return self._kubectl.run("logs", pod.name, f"--container={CONTAINER}", "--tail=40").stdout
+        return self._kubectl.log_tail(pod.name, CONTAINER)
 
     def facts(self) -> dict[str, str | int | float]:
         if not (place := self.notes.get("place")):

@@ -11,7 +11,7 @@ from typing import Any
 from troupe._errors import InputError, NetworkError
 from troupe._targets.engine import RefusedError
 from troupe._targets.kubernetes.options import PodOptions
-from troupe._targets.programs import call, last_words
+from troupe._targets.programs import Tunnel, call, last_words
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # Its exit status is 1 whatever went wrong.
@@ -67,18 +67,23 @@ class Kubectl:
             f"kubectl has {lack}; {fix if contexts else 'set KUBECONFIG, or `kubeconfig`'}"
         )
 
-    def argv(self, *words: str) -> list[str]:
-        place = [f"--context={self.context}", f"--namespace={self.namespace}"]
-        return ["env", f"KUBECONFIG={self.kubeconfig}", "kubectl", *words, *place]
-
     def run(self, *words: str, feed: str = "") -> subprocess.CompletedProcess[str]:
-        result = call(self.argv(*words)[2:], feed=feed, variables={"KUBECONFIG": self.kubeconfig})
+        result = call(self._argv(*words), feed=feed, variables={"KUBECONFIG": self.kubeconfig})
         if result.returncode != 0:
             raise _error(result)
         return result
 
     def get(self, *words: str) -> Any:
         return _parse(self.run("get", *words, "--output=json").stdout)
+
+    def log_tail(self, pod: str, container: str) -> str:
+        return self.run("logs", pod, f"--container={container}", "--tail=40").stdout
+
+    def forward(self, tunnel: Tunnel, to: str, port: int) -> str:
+        """Opens `tunnel` to a port of "pod/NAME" or "service/NAME", and gives its HOST:PORT."""
+        env = ["env", f"KUBECONFIG={self.kubeconfig}"]
+        words = ["port-forward", to, "--address=127.0.0.1"]
+        return tunnel.open(lambda near: [*env, *self._argv(*words, f"{near}:{port}")])
 
     def create(self, objects: list[Any], *flags: str) -> subprocess.CompletedProcess[str]:
         # Not `apply`, which would copy a Secret's values into an annotation.
@@ -111,3 +116,6 @@ class Kubectl:
         )
         answers = zip(rights, result.stdout.split(), strict=False)
         return [right for right, allowed in answers if allowed == "false"]
+
+    def _argv(self, *words: str) -> list[str]:
+        return ["kubectl", *words, f"--context={self.context}", f"--namespace={self.namespace}"]

@@ -3,32 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from troupe._errors import shorten
 from troupe._targets.engine import Phase, Standing
 from troupe._targets.job import EXIT_EVICTED
 from troupe._targets.kubernetes.manifests import CONTAINER, FINAL_EXITS, QUEUE_LABEL, Object
+from troupe._targets.kubernetes.status import condition, container_status, explain
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
-_PULL_HINT = "check `image` and `pull_secrets`"
-_HINTS = {
-    "ErrImagePull": _PULL_HINT,
-    "ImagePullBackOff": _PULL_HINT,
-    "InvalidImageName": "check `image`",
-    "OOMKilled": "raise `memory`",
-    "StartError": "the image must have troupe on its PATH",
-}
-
-
-def _condition(holder: Object, kind: str, status: str = "True") -> Object:
-    conditions = holder.get("status", {}).get("conditions") or []
-    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), {})
-
-
-def _words(state: Object) -> str:
-    reason = state.get("reason", "")
-    message = shorten(" ".join(state.get("message", "").split()), 500).rstrip(".")
-    text = ": ".join(filter(None, [reason, message]))
-    return f"{text}; {_HINTS[reason]}" if reason in _HINTS else text
 
 
 @dataclass(frozen=True)
@@ -59,14 +39,14 @@ class Pod:
 
     @property
     def disruption(self) -> Object:
-        return _condition(self.fields, "DisruptionTarget")
+        return condition(self.fields, "DisruptionTarget")
 
     @property
     def stranded(self) -> bool:
         """Its machine has stopped reporting, so the rest of its status is stale."""
-        unready = bool(_condition(self.fields, "Ready", "False"))
+        unready = bool(condition(self.fields, "Ready", "False"))
         gated = "readinessGates" in self.fields["spec"]
-        return unready and not gated and bool(_condition(self.fields, "ContainersReady"))
+        return unready and not gated and bool(condition(self.fields, "ContainersReady"))
 
     @property
     def runs(self) -> bool:
@@ -78,9 +58,7 @@ class Pod:
         return self.ended and self.exit_code not in (0, EXIT_EVICTED) and not self.disruption
 
     def state(self, kind: str) -> Object:
-        statuses = self.fields.get("status", {}).get("containerStatuses") or []
-        own = [each["state"].get(kind, {}) for each in statuses if each["name"] == CONTAINER]
-        return own[0] if own else {}
+        return dict(container_status(self.fields, CONTAINER).get("state", {}).get(kind, {}))
 
     def trouble(self, warning: Callable[[Object], Object]) -> str:
         """Empty for a pod that runs undisturbed, or has succeeded."""
@@ -88,18 +66,18 @@ class Pod:
         if self.stranded and not self.ended:
             return f"{node} is on {self.fields['spec'].get('nodeName')}, which does not answer"
         if self.disruption and self.exit_code != 0:
-            return f"{node} is evicted: {_words(self.disruption)}"
+            return f"{node} is evicted: {explain(self.disruption)}"
         if self.runs or self.exit_code == 0:
             return ""
         if self.ended:
             status = f" with status {self.exit_code}" if self.exit_code else ""
             # The pod has a reason of its own if the kubelet turned it away or threw it out.
-            why = _words(self.fields["status"]) or _words(self.state("terminated"))
+            why = explain(self.fields["status"]) or explain(self.state("terminated"))
             return f"{node} ended{status}" + ("" if why in ("", "Error") else f": {why}")
-        cause = _condition(self.fields, "PodScheduled", "False") or self.state("waiting")
+        cause = condition(self.fields, "PodScheduled", "False") or self.state("waiting")
         if cause.get("reason") == "ContainerCreating":
             cause = warning(self.fields) or cause  # Such as a volume that cannot be mounted.
-        return f"{node} waits: {_words(cause) or 'Pending'}"
+        return f"{node} waits: {explain(cause) or 'Pending'}"
 
 
 @dataclass(frozen=True)
@@ -149,20 +127,20 @@ class Sighting:
         if not trouble and len(nodes) < self.job["spec"]["completions"]:
             absent = min(set(range(len(nodes) + 1)) - nodes.keys())
             trouble = ": ".join(
-                filter(None, [f"node {absent} has no pod yet", _words(warning(self.job))])
+                filter(None, [f"node {absent} has no pod yet", explain(warning(self.job))])
             )
         return Standing(phase, trouble)
 
     def _end(self, warning: Callable[[Object], Object]) -> str:
         lead, culprit = self.nodes.get(0), self.culprit
-        failure = _condition(self.job, "Failed") or _condition(self.job, "FailureTarget")
+        failure = condition(self.job, "Failed") or condition(self.job, "FailureTarget")
         cause = culprit.trouble(warning) if culprit and culprit.failed else ""
         if failure.get("reason") == "BackoffLimitExceeded":
             retries = self.job["spec"]["backoffLimit"]
             return f"{cause or 'a node failed'}; the job has had its {retries} retries"
         if failure:
-            return cause or _words(failure)
-        if _condition(self.job, "Complete") or (lead and lead.exit_code == 0):
+            return cause or explain(failure)
+        if condition(self.job, "Complete") or (lead and lead.exit_code == 0):
             return "the lead has ended"
         # The Job's controller will say the same in a moment.
         return cause if lead and lead.failed and lead.exit_code in FINAL_EXITS else ""

@@ -94,8 +94,4 @@ class Controller:
     def _url(self) -> str:
         if self._settings["api_url"]:
             return str(self._settings["api_url"])
-        forward = ["port-forward", _CONTROLLER, "--address=127.0.0.1"]
-        address = self._tunnel.open(
-            lambda port: self._kubectl.argv(*forward, f"{port}:{_CONTROLLER_PORT}")
-        )
-        return f"http://{address}"
+        return f"http://{self._kubectl.forward(self._tunnel, _CONTROLLER, _CONTROLLER_PORT)}"

@@ -132,11 +132,8 @@ class Kubetorch(Engine):
         culprits = [pod for pod in self._sighting.pods if pod.is_hopeless]
         if not culprits and not self.notes.get("sends"):
             return self._submission.output()
-        for pod in culprits or self._sighting.pods:
-            return self._kubectl.run(
-                "logs", pod.name, f"--container={CONTAINER}", "--tail=40"
-            ).stdout
-        return ""
+        pods = culprits or self._sighting.pods
+        return self._kubectl.log_tail(pods[0].name, CONTAINER) if pods else ""
 
     def facts(self) -> dict[str, str | int | float]:
         if not self.notes.get("place"):
@@ -191,5 +188,4 @@ class Kubetorch(Engine):
         if end != (pod, address, port):
             tunnel.close()
         self._tunnels[use] = (pod, address, port), tunnel
-        words = ["port-forward", f"pod/{pod}", "--address=127.0.0.1"]
-        return tunnel.open(lambda local: self._kubectl.argv(*words, f"{local}:{port}"))
+        return self._kubectl.forward(tunnel, f"pod/{pod}", port)

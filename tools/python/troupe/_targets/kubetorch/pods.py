@@ -3,17 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from troupe._errors import shorten
 from troupe._targets.kubernetes.kubectl import Kubectl
+from troupe._targets.kubernetes.status import condition, container_status, explain
 
 CLUSTERS = "rayclusters.ray.io"
 CONTAINER = "kubetorch"
 
-_HINTS = {
-    "ErrImagePull": "check `image` and `pull_secrets`",
-    "ImagePullBackOff": "check `image` and `pull_secrets`",
-    "InvalidImageName": "check `image`",
-}
 _MAX_RESTARTS = 3
 
 
@@ -47,22 +42,17 @@ class Pod:
     def trouble(self) -> str:
         if self.runs:
             return ""
-        reason = self._wait.get("reason", "Pending")
-        message = shorten(" ".join(self._wait.get("message", "").split()), 500).rstrip(".")
-        text = ": ".join(filter(None, [f"the pod {self.name} waits", reason, message]))
-        return f"{text}; {_HINTS[reason]}" if reason in _HINTS else text
+        why = explain({"reason": "Pending"} | self._wait)
+        return ": ".join(filter(None, [f"the pod {self.name} waits", why]))
 
     @property
     def _container(self) -> dict[str, Any]:
-        statuses = self.fields.get("status", {}).get("containerStatuses") or []
-        return next((each for each in statuses if each["name"] == CONTAINER), {})
+        return container_status(self.fields, CONTAINER)
 
     @property
     def _wait(self) -> dict[str, str]:
-        for each in self.fields.get("status", {}).get("conditions") or []:
-            if (each["type"], each["status"]) == ("PodScheduled", "False"):
-                return dict(each)
-        return dict(self._container.get("state", {}).get("waiting", {}))
+        unscheduled = condition(self.fields, "PodScheduled", "False")
+        return unscheduled or dict(self._container.get("state", {}).get("waiting", {}))
 
 
 @dataclass(frozen=True)
