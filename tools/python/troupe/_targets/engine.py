@@ -16,6 +16,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from troupe._errors import InputError, NetworkError
 from troupe._targets.job import Job
 from troupe._targets.notes import Notes
 from troupe._targets.settings import Settings
@@ -23,6 +24,10 @@ from troupe._targets.settings import Settings
 
 class RefusedError(Exception):
     """The engine said no, and would again. NetworkError is for what another try may not meet."""
+
+
+# All that an engine raises by design. Anything else is a bug.
+ENGINE_ERRORS = (InputError, NetworkError, RefusedError)
 
 
 class Phase(enum.Enum):

@@ -15,6 +15,7 @@ FOLDER = ".target"
 JOB_FILE = f"{FOLDER}/job.json"
 KEY_FILE = f"{FOLDER}/key.json"
 
+STATE_FILE = f"{FOLDER}/state.json"
 KEY_VARIABLE = "TROUPE_KEY"
 LEAD_PORT = 7411  # Where a node has an address to itself.
 # A node's exit status.

@@ -9,9 +9,9 @@ import signal
 import struct
 from pathlib import Path
 
-from troupe._errors import InputError, NetworkError
+from troupe._errors import InputError
 from troupe._targets import registry
-from troupe._targets.engine import Engine, RefusedError
+from troupe._targets.engine import ENGINE_ERRORS, Engine
 from troupe._targets.job import FOLDER, Job
 from troupe._targets.notes import Notes
 from troupe._targets.programs import say
@@ -112,7 +112,7 @@ def main(words: list[str]) -> int:
                 _approve(Path(arguments.argument), arguments)
             case _:
                 return _tend(Path(arguments.argument), arguments)
-    except (InputError, NetworkError, RefusedError, OSError) as error:
+    except (*ENGINE_ERRORS, OSError) as error:
         say(f"error: {error}")
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:

@@ -29,7 +29,6 @@ class SettingError(InputError):
     def __init__(self, key: str, why: str) -> None:
         super().__init__(f"{key}: {why}")
         self.key = key
-        self.why = why
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,10 @@ from typing import Any
 
 from troupe._errors import InputError, NetworkError, describe
 from troupe._targets.courier import Courier, Trip
-from troupe._targets.engine import Engine, Phase, RefusedError, Standing
-from troupe._targets.job import FOLDER, KEY_FILE
+from troupe._targets.engine import ENGINE_ERRORS, Engine, Phase, RefusedError, Standing
+from troupe._targets.job import KEY_FILE, STATE_FILE
 from troupe._targets.notes import Notes
 from troupe._targets.programs import say
-
-_ENGINE_ERRORS = (InputError, NetworkError, RefusedError)
 
 _TICK_SECONDS = 0.05
 _TRIP_SECONDS = 0.5
@@ -35,7 +33,7 @@ class Tender:
 
     def __init__(self, engine: Engine, clock: Any = time) -> None:
         self._engine, self._job, self._clock = engine, engine.job, clock
-        self._state = Notes(self._job.run / FOLDER / "state.json")
+        self._state = Notes(self._job.run / STATE_FILE)
         self._stored = bool(self._job.storage) and engine.nodes_reach_storage
         self._courier, self._keeper = Courier(self._job), Courier(self._job)
         self._standing = Standing(Phase.QUEUED)
@@ -182,7 +180,7 @@ class Tender:
     def _poll(self, *, may_submit: bool) -> None:
         try:
             standing = self._engine.poll()
-        except _ENGINE_ERRORS as error:
+        except ENGINE_ERRORS as error:
             self._trouble["poll"] = f"{self._job.settings.target} does not answer: {error}"
             return
         finally:
@@ -241,7 +239,7 @@ class Tender:
                 self._courier.send("exchange", "--storage", self._job.storage)
             else:
                 self._courier.send("exchange", "--via", self._engine.reach())
-        except _ENGINE_ERRORS as error:
+        except ENGINE_ERRORS as error:
             self._on_return(Trip(str(error), passing=isinstance(error, NetworkError)))
         return None
 
@@ -330,7 +328,7 @@ class Tender:
 
     def _explain(self, reason: str) -> str:
         output = ""
-        with contextlib.suppress(*_ENGINE_ERRORS):
+        with contextlib.suppress(*ENGINE_ERRORS):
             output = self._engine.output().strip()
         reason = reason or f"the job is gone from {self._job.settings.target}"
         return f"{reason}\n{output[-4000:]}".strip()
@@ -356,7 +354,7 @@ class Tender:
             try:
                 self._engine.remove()
                 break
-            except _ENGINE_ERRORS as error:
+            except ENGINE_ERRORS as error:
                 enough = left == 0 or (self.abort_wanted and tries - left >= _REMOVALS)
                 if enough or not isinstance(error, NetworkError):
                     raise AbandonedError(f"the job may not have been removed: {error}") from None

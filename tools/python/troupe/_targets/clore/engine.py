@@ -9,11 +9,11 @@ from typing import Any
 
 from troupe._errors import InputError, NetworkError
 from troupe._targets.clore import approval, budget, container, market
-from troupe._targets.clore.ledger import ERRORS, SETTLE_SECONDS, Ledger, request_for
+from troupe._targets.clore.ledger import SETTLE_SECONDS, Ledger, request_for
 from troupe._targets.clore.options import Options
 from troupe._targets.clore.rental import Rental
 from troupe._targets.clore.shopper import Shopper
-from troupe._targets.engine import Engine, Phase, RefusedError, Standing
+from troupe._targets.engine import ENGINE_ERRORS, Engine, Phase, RefusedError, Standing
 from troupe._targets.job import Job
 from troupe._targets.notes import Notes
 from troupe._targets.programs import say
@@ -85,13 +85,13 @@ class Clore(Engine):
         if not self._must_cancel():
             try:
                 self._standing = self._advance()
-            except ERRORS:
+            except ENGINE_ERRORS:
                 # The rent runs whether anything answers or not.
                 if not budget.must_stop(ledger, options, self._clock.time()):
                     raise
         if self._must_cancel():
             self.close()
-            with contextlib.suppress(*ERRORS):
+            with contextlib.suppress(*ENGINE_ERRORS):
                 ledger.end()  # Now: the tender would first wait for a copy that is under way.
             return Standing(Phase.OVER, spent, stop=True)
         phase = self._standing.phase
@@ -194,7 +194,7 @@ class Clore(Engine):
         try:
             self._look()
             loss = self._loss_of(rental, "" if answers else silence)
-        except ERRORS:
+        except ENGINE_ERRORS:
             self._silent_since = None  # It may be this host that is cut off.
             if answers and self._ledger.current:
                 return standing

@@ -16,12 +16,11 @@ from troupe._targets.clore.listings import Order
 from troupe._targets.clore.market import Offer
 from troupe._targets.clore.options import Options
 from troupe._targets.clore.rental import Rental, Stage
-from troupe._targets.engine import RefusedError
+from troupe._targets.engine import ENGINE_ERRORS, RefusedError
 from troupe._targets.job import Job
 from troupe._targets.notes import Notes
 from troupe._targets.programs import say
 
-ERRORS = (InputError, NetworkError, RefusedError)
 SETTLE_SECONDS = REQUEST_SECONDS + 60  # How long an order may take to be listed.
 
 _MARKS = range(20000, 30000)  # Below the ports that the system hands out.
@@ -168,7 +167,7 @@ class Ledger:
         rental.stage, rental.ended_at = stage, when
         self.save()
         self.api.account.release(rental.server, self._job.run)
-        with contextlib.suppress(*ERRORS):
+        with contextlib.suppress(*ENGINE_ERRORS):
             for order in filter(rental.owns, self.api.past_orders()):
                 seen_at = rental.seen_at
                 rental.learn(order, when)

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from troupe._errors import InputError, NetworkError
-from troupe._targets.engine import Engine, Phase, RefusedError, Standing
+from troupe._targets.engine import ENGINE_ERRORS, Engine, Phase, RefusedError, Standing
 from troupe._targets.job import Job
 from troupe._targets.kubernetes.kubectl import Kubectl
 from troupe._targets.kubetorch import client, compute
@@ -114,7 +114,7 @@ class Kubetorch(Engine):
         request = {"name": self.job.id, "namespace": self._kubectl.namespace}
         try:
             self._controller.ask("teardown", request)
-        except (InputError, NetworkError, RefusedError) as error:
+        except ENGINE_ERRORS as error:
             # The pods hold machines, and need not wait for the controller to come back.
             flags = ["--ignore-not-found", "--wait=false", "--interactive=false"]
             self._kubectl.run("delete", f"{CLUSTERS}/{self.job.id}", *flags)

@@ -8,7 +8,7 @@ from typing import Any
 
 from troupe._errors import NetworkError
 from troupe._targets.engine import Engine, Phase, RefusedError, Shape, Standing
-from troupe._targets.job import FOLDER, LEAD_PORT, Job
+from troupe._targets.job import LEAD_PORT, STATE_FILE, Job
 from troupe._targets.notes import Notes
 from troupe._targets.osmo import client
 from troupe._targets.osmo.options import Options
@@ -112,7 +112,7 @@ class Osmo(Engine):
         self.close()
         if not self.notes.get("secrets"):
             return
-        if Notes(self.job.run / FOLDER / "state.json").get("collected"):
+        if Notes(self.job.run / STATE_FILE).get("collected"):
             self._let_finish()
         try:
             self._cancel()

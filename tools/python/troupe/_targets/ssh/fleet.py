@@ -13,7 +13,7 @@ from typing import Literal, TypeVar
 
 from troupe._errors import InputError, NetworkError
 from troupe._targets import kit
-from troupe._targets.engine import Phase, RefusedError, Standing
+from troupe._targets.engine import ENGINE_ERRORS, Phase, Standing
 from troupe._targets.job import EXIT_BAD_INPUT, EXIT_FAILED, Job
 from troupe._targets.notes import Notes
 from troupe._targets.programs import say
@@ -25,7 +25,6 @@ from troupe._targets.ssh.node import DEFAULT_SCRATCH, Node, Report
 
 _Result = TypeVar("_Result")
 
-_ERRORS = (InputError, NetworkError, RefusedError)
 _OWN_EXITS = (0, EXIT_FAILED, EXIT_BAD_INPUT)
 _POLL_SECONDS = 2  # How long a poll follows a start that is under way.
 _GLANCE_SECONDS = 0.5  # And how long it waits for the hosts of a job that runs.
@@ -60,7 +59,7 @@ def _on_each(
     tasks = [pool.submit(work, node) for node in nodes]
     errors = [error for task in tasks if (error := task.exception())]
     for error in errors:
-        if not isinstance(error, _ERRORS):
+        if not isinstance(error, ENGINE_ERRORS):
             raise error
     if errors:
         lasting = [error for error in errors if not isinstance(error, NetworkError)]
@@ -262,7 +261,7 @@ class Fleet:
         member.task, now = None, time.monotonic()
         try:
             member.report, member.trouble = task.result(), None
-        except _ERRORS as error:
+        except ENGINE_ERRORS as error:
             member.next_look_at = now + min(member.failures**2, _MOST_PAUSE_SECONDS)
             member.trouble, member.failures = error, member.failures + 1
             if member.kind == "look":
