@@ -13,8 +13,9 @@ from troupe._targets.kubernetes.manifests import CONTAINER, ID_LABEL, Manifests,
 from troupe._targets.kubernetes.options import Options
 from troupe._targets.kubernetes.standing import Sighting
 from troupe._targets.notes import Notes
-from troupe._targets.programs import Tunnel, say
+from troupe._targets.programs import say
 from troupe._targets.settings import read
+from troupe._targets.tunnel import Tunnel
 
 _RIGHTS = [
     *((verb, "jobs.batch") for verb in ("create", "list", "delete")),

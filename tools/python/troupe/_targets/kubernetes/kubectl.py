@@ -11,7 +11,8 @@ from typing import Any
 from troupe._errors import InputError, NetworkError
 from troupe._targets.engine import RefusedError
 from troupe._targets.kubernetes.options import PodOptions
-from troupe._targets.programs import Tunnel, call, last_words
+from troupe._targets.programs import call, last_words
+from troupe._targets.tunnel import Tunnel
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # Its exit status is 1 whatever went wrong.

@@ -12,7 +12,8 @@ from troupe._errors import InputError, NetworkError, shorten
 from troupe._targets.engine import RefusedError
 from troupe._targets.http import Service
 from troupe._targets.kubernetes.kubectl import Kubectl
-from troupe._targets.programs import Tunnel, call, last_words
+from troupe._targets.programs import call, last_words
+from troupe._targets.tunnel import Tunnel
 
 _CONTROLLER, _CONTROLLER_PORT = "service/kubetorch-controller", 8080
 _CALL_SECONDS = 100

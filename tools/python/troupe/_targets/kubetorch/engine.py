@@ -13,10 +13,11 @@ from troupe._targets.kubernetes.kubectl import Kubectl
 from troupe._targets.kubetorch import client, compute
 from troupe._targets.kubetorch.pods import CLUSTERS, CONTAINER, Sighting
 from troupe._targets.notes import Notes
-from troupe._targets.programs import Tunnel, say
+from troupe._targets.programs import say
 from troupe._targets.ray.api import Api
 from troupe._targets.ray.submission import Submission, Wishes
 from troupe._targets.settings import read
+from troupe._targets.tunnel import Tunnel
 
 _DASHBOARD_PORT = 8265
 _RIGHTS = [("list", CLUSTERS), ("list", "pods"), ("get", "pods"), ("create", "pods/portforward")]

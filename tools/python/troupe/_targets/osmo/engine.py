@@ -14,8 +14,9 @@ from troupe._targets.osmo import client
 from troupe._targets.osmo.options import Options
 from troupe._targets.osmo.standing import is_over, standing_of, tasks_of
 from troupe._targets.osmo.workflow import LEAD, check_settings, render
-from troupe._targets.programs import Tunnel, say
+from troupe._targets.programs import say
 from troupe._targets.settings import Settings, read
+from troupe._targets.tunnel import Tunnel
 
 _LONGEST_PAUSE_SECONDS = 20
 _DOUBT_SECONDS = 300  # A submission whose reply was lost may take effect this much later.

@@ -8,8 +8,6 @@ import re
 import select
 import shlex
 import shutil
-import signal
-import socket
 import subprocess
 import tempfile
 import threading
@@ -21,8 +19,9 @@ from typing import IO
 
 from troupe._errors import InputError, NetworkError
 from troupe._targets.engine import RefusedError
-from troupe._targets.programs import call, die_with_parent, last_words
+from troupe._targets.programs import call, die_with_parent, end_group, last_words
 from troupe._targets.ssh.hosts import Host
+from troupe._targets.tunnel import free_port
 
 _OPEN_SECONDS = 60
 _SSH_FAILED = 255
@@ -92,13 +91,6 @@ def _socket_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir="/tmp"))
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
 def _write(pipe: IO[bytes], chunks: Iterable[bytes], seconds: float) -> None:
     """Raises TimeoutError if the reader takes nothing for that long."""
     os.set_blocking(pipe.fileno(), False)
@@ -144,7 +136,7 @@ class Connection:
             except (TimeoutError, subprocess.TimeoutExpired):
                 raise NetworkError(f"{self.host} did not answer within {seconds:g} s") from None
             finally:
-                _end(process)
+                end_group(process)
             before, began, answer = _text_of(output).partition(_MARK)
             complaint = _text_of(errors).rpartition(_MARK)[2].strip()[-1000:]
         if process.returncode == _SSH_FAILED or process.returncode < 0:
@@ -168,8 +160,7 @@ class Connection:
                     "AllowTcpForwarding in its sshd_config, and in the key's options"
                 )
             if port not in self._tunnels:
-                with socket.create_server(("127.0.0.1", 0)) as probe:
-                    near = probe.getsockname()[1]
+                near = free_port()
                 forward = ["-O", "forward", "-L", f"127.0.0.1:{near}:127.0.0.1:{port}"]
                 result = call([*self._client(), *forward, "--", self.host.name], seconds=20)
                 if result.returncode != 0:
@@ -189,7 +180,7 @@ class Connection:
 
     def _drop(self) -> None:
         if self._master is not None:
-            _end(self._master)
+            end_group(self._master)
         if self._log is not None:
             self._log.close()
             shutil.rmtree(self._socket.parent, ignore_errors=True)
