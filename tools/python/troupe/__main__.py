@@ -1,4 +1,7 @@
-"""The guest process, which Troupe's programs start as `python -m troupe SERVICE FD FD`."""
+"""What Troupe's programs start as `python -m troupe`.
+
+`text`, `env` and `wandb` are guests, which answer over a Channel. `sweep` and `target` run once.
+"""
 
 import faulthandler
 import signal

@@ -122,13 +122,12 @@ class Batch:
         return memory.critic_observations if self.interface.critic else memory.observations
 
     def _final_rows(self, info: Any, ended: Array) -> Array:
-        last = self.interface.critic or self.interface.policy
         final = info.get("final_obs") if isinstance(info, Mapping) else None
         if final is None or (self.interface.critic and _lacks_critic(final)):
             return self._critic_rows()[ended]  # The one before is the nearest that there is.
         if isinstance(final, list) or getattr(final, "dtype", None) == np.object_:
-            return last.of_each([final[row] for row in np.flatnonzero(ended)])
-        return last.of_batch(final, self._count)[ended]
+            return self.interface.final.of_each([final[row] for row in np.flatnonzero(ended)])
+        return self.interface.final.of_batch(final, self._count)[ended]
 
     def _log(self, info: Any, ended: Array) -> None:
         if not isinstance(info, Mapping):

@@ -49,6 +49,7 @@ class Interface:
 
         self.policy = group("policy") if grouped else Observations(space, (), stacked)
         self.critic = group("critic") if grouped and "critic" in keys else None
+        self.final = self.critic or self.policy  # The group that is kept of an episode's end.
         self.actions = Actions(_space(env, f"{prefix}action_space"))
 
     def describe(self) -> dict[str, Any]:

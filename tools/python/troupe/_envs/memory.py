@@ -44,12 +44,11 @@ class Memory:
 
     @classmethod
     def private(cls, interface: Interface, count: int) -> Self:
-        last = interface.critic or interface.policy
         shapes = {
             "actions": (count, interface.actions.width),
             "observations": (count, interface.policy.packed_width),
-            "critic_observations": (count, last.packed_width),
-            "final_observations": (count, last.packed_width),
+            "critic_observations": (count, interface.final.packed_width),
+            "final_observations": (count, interface.final.packed_width),
             "rewards": (count,),
         }
         arrays = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}

@@ -77,8 +77,7 @@ class Singles:
         # An episode that ends by itself at its time limit has no future to estimate.
         (self._memory.terminated if terminated else self._memory.truncated)[row] = True
         self._stale = True
-        last = self.interface.critic or self.interface.policy
-        self._memory.final_observations[row] = last.of_each([observation])[0]
+        self._memory.final_observations[row] = self.interface.final.of_each([observation])[0]
         if info and "is_success" in info:
             self.logs.add("episode/success", info["is_success"])
 

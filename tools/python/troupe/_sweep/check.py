@@ -7,7 +7,7 @@ from typing import Any
 
 from troupe._errors import InputError
 from troupe._sweep.command import assignments
-from troupe._sweep.programs import RefusedError
+from troupe._sweep.programs import BadCommandError
 from troupe._sweep.search import draw, values_at
 from troupe._sweep.space import Range
 from troupe._sweep.spec import Spec
@@ -62,7 +62,7 @@ def check_parameters(spec: Spec, dry_run: Callable[[Values], object]) -> tuple[V
                 dry_run(values)
                 accepted.append(values)
                 verdicts[repr(values)] = None
-            except RefusedError as error:
+            except BadCommandError as error:
                 verdicts[repr(values)] = _locate(spec, values, str(error))
         return verdicts[repr(values)]
 

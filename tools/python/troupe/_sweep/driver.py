@@ -35,11 +35,11 @@ def catch_interrupts(at_second: Callable[[], None]) -> list[int]:
 
 class Driver:
     def __init__(
-        self, spec: Spec, folder: Folder, programs: Programs, cap: int, patience: int
+        self, spec: Spec, folder: Folder, programs: Programs, cap: int, initial_failures: int
     ) -> None:
         self._spec, self._folder, self._programs = spec, folder, programs
         self._cap = cap
-        self._patience = min(patience, cap)
+        self._initial_failures = min(initial_failures, cap)
         self.trials = folder.load_trials()
         if self._hopeless() and not folder.record.finished:
             self._forgive()
@@ -66,7 +66,11 @@ class Driver:
             return "stopped", None
         if gave_up:
             first = self.trials[0]
-            many = f"the first {self._patience} trials" if self._patience > 1 else "the first trial"
+            many = (
+                f"the first {self._initial_failures} trials"
+                if self._initial_failures > 1
+                else "the first trial"
+            )
             return "failed", f"{many} failed; trial 1: {first.error}"
         self.finished = True
         if not any(trial.state == State.SUCCEEDED for trial in self.trials):
@@ -78,9 +82,9 @@ class Driver:
 
     def _hopeless(self) -> bool:
         # By number, since trials that fail end sooner than those that do not.
-        first = self.trials[: self._patience]
+        first = self.trials[: self._initial_failures]
         return (
-            0 < self._patience == len(first)
+            0 < self._initial_failures == len(first)
             and all(trial.state == State.FAILED for trial in first)
             and not any(trial.state == State.SUCCEEDED for trial in self.trials)
         )

@@ -29,7 +29,7 @@ def require(module: str, package: str) -> None:
         )
 
 
-class RefusedError(InputError):
+class BadCommandError(InputError):
     """dispatch_job does not take a command line."""
 
 
@@ -76,7 +76,7 @@ class Programs:
             argv, capture_output=True, text=True, errors="replace", timeout=_DRY_RUN_SECONDS
         )
         if result.returncode != 0:
-            raise RefusedError(error_in(result.stderr))
+            raise BadCommandError(error_in(result.stderr))
         return result
 
     def plan(self, job: Command) -> Plan:
@@ -84,7 +84,7 @@ class Programs:
         try:
             answer = json.loads(result.stdout)
         except ValueError:
-            raise RefusedError("dispatch_job printed no plan; drop --help") from None
+            raise BadCommandError("dispatch_job printed no plan; drop --help") from None
         target, replicas = answer["target"], answer["replicas"]
         lines = self.dry_run(job.words()).stdout.splitlines() if target == "slurm" else []
         return Plan(

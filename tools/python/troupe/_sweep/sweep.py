@@ -23,7 +23,7 @@ from troupe._sweep.trial import Trial
 
 MAX_TRIALS = 10_000
 _PARALLEL_ON_A_CLUSTER = 4
-_USUAL_PATIENCE = 5
+_DEFAULT_INITIAL_FAILURES = 5
 
 
 def _read(path: str | Path) -> bytes:
@@ -160,8 +160,8 @@ class _Sweep:
         folder = self._folder or Folder.create(self._root, self._record, self._content)
         if not self._folder:
             folder.lock()
-        patience = self._request.max_initial_failures
-        driver = Driver(self._spec, folder, self._programs, self._cap, patience)
+        failures = self._request.max_initial_failures
+        driver = Driver(self._spec, folder, self._programs, self._cap, failures)
         folder.record.finished = False
         folder.save_record()
         say(f"{self._headline()}\nSweep: {folder.path}")
@@ -176,7 +176,7 @@ class _Sweep:
         if error:
             say(f"error: {error}")
         if not driver.finished:
-            more = f" --max-initial-failures {patience}" * (patience != _USUAL_PATIENCE)
+            more = f" --max-initial-failures {failures}" * (failures != _DEFAULT_INITIAL_FAILURES)
             say(f"To go on: {folder.resume_command()}{more}")
         return 0 if status == "succeeded" else 1
 

@@ -56,7 +56,7 @@ def _approve(file: Path, arguments: argparse.Namespace) -> None:
 
 
 def _lock(path: Path) -> bool:
-    """As FileLock does, until this process ends."""
+    """Takes the lock that runtime/store/file_lock.h does, until this process ends."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.fcntl(

@@ -1,4 +1,17 @@
-"""Sees one job through on an engine: submits it, brings its results home, and clears up."""
+"""Sees one job through on an engine: submits it, brings its results home, and clears up.
+
+STATE_FILE has how far it is. tools/remote/home/standing.cc reads it too.
+
+    phase           new, then queued and running in turns, then removing and ended
+    reason, error   why it waits, and why it failed
+    facts           the engine's
+    to_submit       true while a submission is due; absent until the first is tried
+    queued_at       when the present wait began, for queue_timeout
+    started_at      when it first ran, for time_limit
+    losses, saved   losses of its machines with no new checkpoint between, and the newest checkpoint
+    carried         a trip has succeeded
+    collected       the job has ended, and all that it wrote is here
+"""
 
 import contextlib
 import time
@@ -34,10 +47,11 @@ class Tender:
     def __init__(self, engine: Engine, clock: Any = time) -> None:
         self._engine, self._job, self._clock = engine, engine.job, clock
         self._state = Notes(self._job.run / STATE_FILE)
-        self._stored = bool(self._job.storage) and engine.nodes_reach_storage
-        self._courier, self._keeper = Courier(self._job), Courier(self._job)
+        self._via_storage = bool(self._job.storage) and engine.nodes_reach_storage
+        self._courier = Courier(self._job)
+        self._storage_courier = Courier(self._job)  # Where the nodes do not reach the storage.
         self._standing = Standing(Phase.QUEUED)
-        self._carried = False  # By this process.
+        self._has_carried = False  # In this process, unlike the state's `carried`.
         self._is_last_trip = False
         self._next_poll = self._next_trip = self._next_submit = 0.0
         self._submitting_since = clock.monotonic()
@@ -46,9 +60,9 @@ class Tender:
         self._is_stop_on_hold = False  # Behind a trip that left before it.
         self._is_refused = False  # The last trip failed in a way that only the user can mend.
         self._last_trips = 0
-        self._trouble: dict[str, str] = {}
+        self._trouble: dict[str, str] = {}  # Why the last "poll" or "carry" failed, if it did.
         self._warned: set[str] = set()  # Of the present trouble.
-        self._told: set[str] = set()
+        self._told: set[str] = set()  # The warnings of trips.
         self.stop_wanted = self.abort_wanted = False  # For signal handlers.
 
     def tend(self) -> None:
@@ -56,8 +70,8 @@ class Tender:
         if not self._state.get("phase"):
             self._record(phase="new", reason="", error="")
         try:
-            if self._job.storage and not self._stored:
-                self._keeper.send("keep", "--storage", self._job.storage, "--follow")
+            if self._job.storage and not self._via_storage:
+                self._storage_courier.send("keep", "--storage", self._job.storage, "--follow")
             try:
                 while self._goes_on:
                     self._step()
@@ -91,8 +105,8 @@ class Tender:
                         "warning: the rent runs on, and nothing is left here to end it at max_cost "
                         "or with the job; use `troupe cancel`"
                     )
-            if self._job.storage and not self._stored:
-                self._keeper.send("keep", "--storage", self._job.storage)
+            if self._job.storage and not self._via_storage:
+                self._storage_courier.send("keep", "--storage", self._job.storage)
             if not self._goes_on:
                 self._clear_up()
         finally:
@@ -151,7 +165,7 @@ class Tender:
     def _submit(self) -> None:
         if self._stopping:
             return self._end()
-        if self._stored and not self._carried:
+        if self._via_storage and not self._has_carried:
             # The lead starts from the storage, and a storage that refuses is found before it does.
             self._carry()
             self._submitting_since = self._clock.monotonic()
@@ -196,7 +210,7 @@ class Tender:
         elif standing.phase == Phase.QUEUED:
             queued_at = self._state.get("queued_at") or now
             self._record(phase="queued", reason=standing.reason, queued_at=queued_at)
-            if not self._stored:
+            if not self._via_storage:
                 self._heard_at["carry"] = self._heard_at["poll"]  # There is no lead to hear from.
         elif standing.phase == Phase.LOST:
             self._on_loss(standing.reason, may_submit)
@@ -221,10 +235,10 @@ class Tender:
 
     def _wants_trip(self, *, once: bool = False) -> bool:
         if self._standing.phase == Phase.OVER:
-            return self._stored and self._last_trips < _LAST_TRIPS
+            return self._via_storage and self._last_trips < _LAST_TRIPS
         if once and self._next_trip > 0:
             return False
-        return self._stored or self._standing.phase == Phase.RUNNING
+        return self._via_storage or self._standing.phase == Phase.RUNNING
 
     def _carry(self) -> None:
         if trip := self._courier.returned():
@@ -235,7 +249,7 @@ class Tender:
             return None
         self._is_last_trip = self._standing.phase == Phase.OVER
         try:
-            if self._stored:
+            if self._via_storage:
                 self._courier.send("exchange", "--storage", self._job.storage)
             else:
                 self._courier.send("exchange", "--via", self._engine.reach())
@@ -245,7 +259,7 @@ class Tender:
 
     def _on_return(self, trip: Trip) -> None:
         now = self._clock.monotonic()
-        self._next_trip = now + (_STORED_TRIP_SECONDS if self._stored else _TRIP_SECONDS)
+        self._next_trip = now + (_STORED_TRIP_SECONDS if self._via_storage else _TRIP_SECONDS)
         self._is_refused = bool(trip.error) and not trip.passing
         if self._is_stop_on_hold:
             self._is_stop_on_hold, self._stopping_since = False, now
@@ -263,7 +277,7 @@ class Tender:
                 self._end(trip.error)
             return
         self._trouble.pop("carry", None)
-        self._carried = True
+        self._has_carried = True
         self._record(carried=True)
         if trip.ended:
             self._state.insist(collected=True)
@@ -305,7 +319,7 @@ class Tender:
     def _judge_end(self) -> None:
         if self._stopping:
             self._end()
-        elif self._stored and "carry" in self._trouble:
+        elif self._via_storage and "carry" in self._trouble:
             # Only the storage can tell a job that has succeeded from one that has crashed.
             self._give_up(self._trouble["carry"], kept=True)
         else:
@@ -319,7 +333,7 @@ class Tender:
                 self._end()
         elif min(waited, silence) > _SILENT_STOP_SECONDS:
             # Unless it is the lead that is at fault, a removal would take results that it can give.
-            blocked = "poll" in self._trouble or self._stored or self._is_refused
+            blocked = "poll" in self._trouble or self._via_storage or self._is_refused
             if blocked and self._has_trained and not self._engine.rents:
                 self._give_up(self._trouble.get("poll") or self._trouble["carry"], kept=True)
             self._end()
@@ -365,9 +379,9 @@ class Tender:
     def _close(self) -> None:
         self._courier.recall()
         self._engine.close()
-        self._keeper.wind_up()
-        while self._keeper.away and not self.abort_wanted:
-            if (trip := self._keeper.returned()) and trip.error:
+        self._storage_courier.wind_up()
+        while self._storage_courier.away and not self.abort_wanted:
+            if (trip := self._storage_courier.returned()) and trip.error:
                 say(f"warning: {self._job.storage} lacks the end of the run: {trip.error}")
             self._clock.sleep(_TICK_SECONDS)
-        self._keeper.recall()
+        self._storage_courier.recall()
