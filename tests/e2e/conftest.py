@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests.e2e.jobs import Bench
@@ -20,6 +22,5 @@ def troubled(bench, build_dir):
 @pytest.fixture(scope="session")
 def default_run(build_dir, tmp_path_factory):
     """The main job, unbroken. Do not change its folder."""
-    bench = Bench(build_dir / "bin", tmp_path_factory.mktemp("default"))
-    yield bench.train()
-    bench.close()
+    with contextlib.closing(Bench(build_dir / "bin", tmp_path_factory.mktemp("default"))) as bench:
+        yield bench.train()

@@ -164,14 +164,25 @@ class Bench:
         self._started.append(process)
         return process, output
 
+    def dispatch(self, *words, prefix=()):
+        return Job(self, *self.spawn("dispatch_job", *words, prefix=prefix))
+
     def start(self, settings=None, *flags, config=None, learners=1, rollouts=2):
         flags = ["--n-policy-replicas", learners, "--n-rollout-replicas", rollouts, *flags]
         if config:
             flags += ["--config-path", CONFIGS / f"{config}.toml"]
-        return Job(self, *self.spawn("dispatch_job", *flags, *set_flags(settings)))
+        return self.dispatch(*flags, *set_flags(settings))
 
     def train(self, *args, **kwargs):
         job = self.start(*args, **kwargs)
+        job.finish()
+        return job
+
+    def start_resume(self, source, settings=None, *flags):
+        return self.dispatch("--resume", source, *flags, *set_flags(settings))
+
+    def resume(self, *args):
+        job = self.start_resume(*args)
         job.finish()
         return job
 

@@ -1,5 +1,6 @@
 """Evaluation during training, and troupe eval."""
 
+import contextlib
 import json
 import math
 import os
@@ -28,9 +29,10 @@ EVALUATED = UNSTEADY | {"eval.every_iterations": 2}
 
 @pytest.fixture(scope="module")
 def evaluated_run(build_dir, tmp_path_factory):
-    bench = Bench(build_dir / "bin", tmp_path_factory.mktemp("evaluated"))
-    yield bench.train(EVALUATED, config="ppo/pendulum")
-    bench.close()
+    with contextlib.closing(
+        Bench(build_dir / "bin", tmp_path_factory.mktemp("evaluated"))
+    ) as bench:
+        yield bench.train(EVALUATED, config="ppo/pendulum")
 
 
 @pytest.fixture

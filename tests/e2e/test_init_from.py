@@ -1,5 +1,6 @@
 """dispatch_job --init-from."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -22,9 +23,8 @@ FROZEN = {"optimizer.learning_rate": 0, "train.total_iterations": 1, "seed": 5}
 
 @pytest.fixture(scope="module")
 def source(build_dir, tmp_path_factory):
-    bench = Bench(build_dir / "bin", tmp_path_factory.mktemp("source"))
-    yield bench.train(PENDULUM, config="ppo/pendulum")
-    bench.close()
+    with contextlib.closing(Bench(build_dir / "bin", tmp_path_factory.mktemp("source"))) as bench:
+        yield bench.train(PENDULUM, config="ppo/pendulum")
 
 
 def tensors(run):

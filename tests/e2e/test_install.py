@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.jobs import CONFIGS, ENDLESS, Bench, Job
+from tests.e2e.jobs import CONFIGS, ENDLESS, Bench
 
 ROOT = Path(__file__).resolve().parents[2]
 RECIPE = ROOT / "packaging/conda"
@@ -142,7 +142,7 @@ def test_a_tree_runs_with_the_checkout_and_its_environment_hidden(tree, build_di
     hide = 'for _ in 1 2 3; do mount -t tmpfs none "$1" || exit; shift; done; exec "$@"'
     prefix = ["unshare", "--mount", "sh", "-c", hide, "sh", sys.prefix, build_dir, ROOT]
     with bench_of(tree, tmp_path) as bench:
-        job = Job(bench, *bench.spawn("dispatch_job", prefix=prefix))
+        job = bench.dispatch(prefix=prefix)
         assert job.finish()["eval"]["mean_return"] >= 495
 
 

@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 
-from tests.e2e.jobs import Job, Run, set_flags
+from tests.e2e.jobs import Run, set_flags
 
 SHORT = set_flags({"train.total_iterations": 2})
 AWKWARD = ["a b", "", "it's", '"q"', "$HOME", "#x", "%j", "--seeds", "[1,2]", "a\\b\nc", "é"]
@@ -28,7 +28,7 @@ def launches(run):
 
 
 def finish(bench, *flags, status="succeeded"):
-    job = Job(bench, *bench.spawn("dispatch_job", *flags))
+    job = bench.dispatch(*flags)
     job.finish(status)
     return job
 

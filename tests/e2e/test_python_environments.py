@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.evaluations import refusal, train_drift
-from tests.e2e.jobs import ENDLESS, Job, set_flags, wait_until
+from tests.e2e.jobs import ENDLESS, set_flags, wait_until
 
 SAMPLES = Path(__file__).parents[1] / "rollout/sample_envs.py"
 SHORT = {"train.total_iterations": 3, "eval.episodes": 4}
@@ -114,15 +114,15 @@ def test_workers_end_with_a_rollout_that_is_killed(bench):
 def test_a_launcher_supplies_it(bench):
     (bench.folder / "train.py").write_text(LAUNCHER)
     flags = set_flags(SHORT | {"env.kwargs.once": "met", "env.workers": 1})
-    job = Job(bench, *bench.spawn("dispatch_job", *flags, "train.py", "throw"))
+    job = bench.dispatch(*flags, "train.py", "throw")
     assert "the wheels came off" in job.finish("failed")["error"]
-    Job(bench, *bench.spawn("dispatch_job", "--resume", job.path)).finish()
+    bench.dispatch("--resume", job.path).finish()
 
 
 def test_a_script_that_only_mentions_the_package_is_no_such_launcher(bench):
     (bench.folder / "troupe_utils.py").write_text("def launch():\n    pass\n")
     (bench.folder / "plain.py").write_text("import troupe_utils\ntroupe_utils.launch()\n")
-    job = Job(bench, *bench.spawn("dispatch_job", *set_flags(SHORT), "--resume", "", "plain.py"))
+    job = bench.dispatch(*set_flags(SHORT), "--resume", "", "plain.py")
     job.finish()
     assert 'id = "CartPole-v1"' in (job.path / "config.toml").read_text()
     typo = bench.call("dispatch_job", "--dry-run", "--set", "env.id=CartPol-v1", "plain.py")
@@ -165,7 +165,7 @@ def test_copycode_keeps_the_module_and_a_resume_holds_it_to_its_spaces(bench):
     job = bench.train(settings, "--repo-root-path", repo, "--copycode", rollouts=1)
     (repo / "mine.py").write_text(SAMPLES.read_text().replace("Discrete(2)", "Discrete(3)"))
     more = ["--resume", job.path, "--set", "train.total_iterations=4"]
-    assert Job(bench, *bench.spawn("dispatch_job", *more)).finish()["iteration"] == 4
+    assert bench.dispatch(*more).finish()["iteration"] == 4
     result = bench.call("dispatch_job", *more, "--repo-root-path", repo)
     assert result.returncode == 2 and "action_choices: 2 -> 3" in result.stderr
 

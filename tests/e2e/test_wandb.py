@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Bench, Job, Run, set_flags, wait_until
+from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Bench, Run, set_flags, wait_until
 from tests.e2e.slurm import Slurm, why_not
 from tests.e2e.tracking.fixtures import bench, sdk, server, variables
 from tests.e2e.tracking.server import ENTITY, KEY
@@ -22,11 +22,6 @@ SHORT = ON | {"train.total_iterations": 3}
 SCORED = ON | {"eval.every_iterations": 2, "checkpoint.every_iterations": 2}
 # Long iterations, so that an endless job makes few rows.
 UNHURRIED = ON | ENDLESS | {"algorithm.steps_per_env": 1024, "policy.threads": 1}
-
-
-def resume(run, settings=None):
-    flags = ["--resume", run.path, *set_flags(settings)]
-    return Job(run.bench, *run.bench.spawn("dispatch_job", *flags))
 
 
 def trial(run_id, values):
@@ -72,7 +67,7 @@ def test_an_offline_run_holds_the_history_through_a_resume(bench, sdk, server):
     settings = SCORED | {"wandb.mode": "offline", "wandb.tags": "a,b", "train.total_iterations": 5}
     first = bench.train(settings, "--job-name", "mine")
     assert "wandb sync" in first.output() and not warnings(first.output())
-    run = resume(first, {"train.total_iterations": 8})
+    run = bench.start_resume(first.path, {"train.total_iterations": 8})
     summary = run.finish()
     found = read_offline(sdk, run)
 
@@ -120,8 +115,8 @@ def test_checkpoints_come_back_to_be_scored_and_resumed(bench, server):
 
     more = {"train.total_iterations": 8}
     flags = ["--resume", f"wandb://{address}", *set_flags(more)]
-    far = Job(bench, *bench.spawn("dispatch_job", *flags))
-    near = resume(run, more | {"wandb.enabled": "false"})
+    far = bench.dispatch(*flags)
+    near = bench.start_resume(run.path, more | {"wandb.enabled": "false"})
     assert far.finish()["weights_checksum"] == near.finish()["weights_checksum"]
     assert list(server.runs) == [run_id]  # The author's project is not taken over.
     assert "Resuming from iteration 6" in far.output()
@@ -218,7 +213,7 @@ def test_wandb_sync_sends_an_offline_run_and_a_resume_goes_on_from_it(bench, ser
     assert_each_row_once(saved.history, run)
     assert 4 in server.checkpoints()
 
-    resume(run, {"wandb.mode": "online", "train.total_iterations": 6}).finish()
+    bench.start_resume(run.path, {"wandb.mode": "online", "train.total_iterations": 6}).finish()
     assert_each_row_once(saved.history, run)
     assert [steps // 256 for steps, _ in scores(saved.history)] == [2, 4, 6]
 
@@ -265,7 +260,7 @@ def test_a_killed_job_goes_on_in_the_same_run_with_no_row_twice(bench, server):
     assert_nothing_is_left(bench)
 
     last = saved.history[-1]["iteration"]
-    run = resume(job, {"train.total_iterations": last + 12, "wandb.tags": "again"})
+    run = bench.start_resume(job.path, {"train.total_iterations": last + 12, "wandb.tags": "again"})
     run.finish()
     assert len(server.runs) == 1
     assert_each_row_once(saved.history, run)
@@ -311,7 +306,7 @@ def test_an_outage_costs_a_bounded_wait_and_a_resume_mends_it(bench, server, fro
 
     server.down = False
     settings = {"train.total_iterations": summary["iteration"], "wandb.finish_timeout_seconds": 120}
-    resume(job, settings).finish()
+    bench.start_resume(job.path, settings).finish()
     [saved] = server.runs.values()
     assert_each_row_once(saved.history, job)
     assert server.checkpoints() == [summary["iteration"]]

@@ -1,5 +1,6 @@
 """troupe export, judged by transformers and peft."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -59,9 +60,10 @@ def load(folder):
 
 @pytest.fixture(scope="module")
 def lora_run(build_dir, tmp_path_factory):
-    bench = Bench(build_dir / "bin", tmp_path_factory.mktemp("lora"))
-    yield train(bench, "qwen3", {"model.lora.rank": 2, "model.lora.targets": "q_proj,down_proj"})
-    bench.close()
+    with contextlib.closing(Bench(build_dir / "bin", tmp_path_factory.mktemp("lora"))) as bench:
+        yield train(
+            bench, "qwen3", {"model.lora.rank": 2, "model.lora.targets": "q_proj,down_proj"}
+        )
 
 
 def test_merged_shards_and_adapters_load_and_agree(lora_run):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.e2e.jobs import CONFIGS, Job, set_flags, wait_until
+from tests.e2e.jobs import CONFIGS, set_flags, wait_until
 
 TINY = "grpo/tiny"
 # 10 prompts, so that an epoch ends in the middle of a batch and also at the end of one.
@@ -150,7 +150,7 @@ def fragile(completion, answer, prompt):
     flags = set_flags(settings)
     config = CONFIGS / f"{TINY}.toml"
     script = launcher(bench, more, "[fragile]")
-    job = Job(bench, *bench.spawn("dispatch_job", "--config-path", config, *flags, script))
+    job = bench.dispatch("--config-path", config, *flags, script)
     wait_until(lambda: "no verdict" in job.output(), "the failure to be shown")
     job.wait_for_steps(3 * 64)
     (bench.folder / "broken").touch()
@@ -179,9 +179,7 @@ def test_rewards_that_fail_in_validation_stop_the_job(bench, period):
         "algorithm = {prompts_per_batch = 2, group_size = 2}\n"
         f"train.total_iterations = 2\neval.every_iterations = {period}\n"
     )
-    summary = Job(bench, *bench.spawn("dispatch_job", "--config-path", config, script)).finish(
-        "failed"
-    )
+    summary = bench.dispatch("--config-path", config, script).finish("failed")
     assert "validation's rewards failed" in summary["error"]
     assert summary["iteration"] == (0 if period else 2)
 

@@ -7,7 +7,7 @@ import pytest
 from safetensors import safe_open
 
 from tests.e2e import jobs, test_slurm
-from tests.e2e.jobs import CONFIGS, Bench, Job, set_flags
+from tests.e2e.jobs import CONFIGS, Bench, set_flags
 from tests.e2e.slurm import Slurm, why_not
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,7 @@ def check_five_steps(run):
 
 @needs_gsm8k
 def test_gsm8k_trains_on_this_host(bench):
-    job = Job(bench, *bench.spawn("dispatch_job", *FIVE_STEPS))
+    job = bench.dispatch(*FIVE_STEPS)
     job.finish()
     check_five_steps(job)
 
@@ -80,7 +80,7 @@ def test_gsm8k_trains_on_slurm(build_dir, tmp_path):
 
 def test_arithmetic_gains_twenty_points(bench):
     flags = ["--config-path", CONFIGS / "grpo/arithmetic.toml", *test_slurm.MAIN]
-    job = Job(bench, *bench.spawn("dispatch_job", *flags, LAUNCHERS / "arithmetic.py"))
+    job = bench.dispatch(*flags, LAUNCHERS / "arithmetic.py")
     after = job.finish()["eval"]
     before = job.metrics()[0]
     for scorer in ("reward/exact_match", "reward/last_number"):

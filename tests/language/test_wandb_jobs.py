@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.e2e.jobs import Job
 from tests.e2e.tracking.fixtures import bench, sdk, server, variables
 from tests.e2e.tracking.server import ENTITY
 from tests.language.test_cosmos import JOB, dispatch, finished
@@ -33,7 +32,7 @@ def test_every_shard_goes_up_and_comes_back(bench, server):
     run = bench.train(noisy(bench) | settings, config=TINY, rollouts=1)
     [run_id] = server.runs
     flags = ["--resume", f"wandb://{ENTITY}/tests/{run_id}"]
-    again = Job(bench, *bench.spawn("dispatch_job", *flags)).finish()
+    again = bench.dispatch(*flags).finish()
 
     folder = run.path / run.summary()["checkpoint"]
     [copy] = bench.folder.glob(f"outputs/wandb/{ENTITY}/tests/{run_id}/*")

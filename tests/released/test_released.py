@@ -4,17 +4,10 @@ import shutil
 
 import pytest
 
-from tests.e2e.jobs import Job, Run, set_flags
+from tests.e2e.jobs import Run
 from tests.released.write import HERE, KINDS, inputs_of
 
 RUNS = sorted(path.parent for path in HERE.glob("*/*/summary.json"))
-
-
-def resume(bench, source, settings):
-    words = ["--resume", source, *set_flags(settings)]
-    job = Job(bench, *bench.spawn("dispatch_job", *words))
-    job.finish()
-    return job
 
 
 def test_every_kind_has_a_run():
@@ -34,11 +27,11 @@ def test_a_run_is_read_and_goes_on(bench, kept):
     assert is_language or run.troupe("eval").returncode == 0
 
     # With nothing left to train, it ends with the very weights that it read.
-    same = resume(bench, run.path / "checkpoints/iteration_2", moved)
+    same = bench.resume(run.path / "checkpoints/iteration_2", moved)
     assert same.summary()["weights_checksum"] == summary["weights_checksum"]
     score = pytest.approx(summary["eval"]["mean_return"], rel=0.01)
     assert same.summary()["eval"]["mean_return"] == score
 
-    longer = resume(bench, run.path, moved | {"train.total_iterations": 3})
+    longer = bench.resume(run.path, moved | {"train.total_iterations": 3})
     assert longer.metrics()[:2] == rows
     assert longer.summary()["iteration"] == 3

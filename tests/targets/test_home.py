@@ -12,7 +12,7 @@ import pytest
 
 from tests.e2e.dashboard import Page
 from tests.e2e.evaluations import evaluate, refusal
-from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Job, Run, set_flags, wait_until
+from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Run, set_flags, wait_until
 from tests.e2e.test_eval import FFMPEG
 from tests.targets import verbs
 from tests.targets.loopback import use_loopback
@@ -49,12 +49,6 @@ def words_of(process):
 
 def job_id(run):
     return run.status()["target_job"]["id"]
-
-
-def resume(bench, source, settings, *flags):
-    job = Job(bench, *bench.spawn("dispatch_job", "--resume", source, *flags, *set_flags(settings)))
-    job.finish()
-    return job
 
 
 def test_cartpole_is_solved_on_two_nodes(bench, flags, is_clear):
@@ -112,9 +106,9 @@ def test_an_interrupt_stops_at_a_checkpoint_and_the_run_goes_on_anywhere(bench, 
     assert reached > 0 and is_clear()
 
     again = shlex.split(job.output().partition("To go on: ")[2].partition("\n")[0])
-    there = resume(bench, *again[2:3], {"train.total_iterations": reached + 2}, *again[3:])
+    there = bench.resume(*again[2:3], {"train.total_iterations": reached + 2}, *again[3:])
     assert there.path == job.path and job_id(there) != first_id
-    here = resume(bench, job.path, {"train.total_iterations": reached + 4})
+    here = bench.resume(job.path, {"train.total_iterations": reached + 4})
     assert "this run was on kubernetes, and now trains on this host" in here.output()
     assert "target" not in here.status()
     assert [row["iteration"] for row in here.metrics()] == [*range(1, reached + 5)]
@@ -127,7 +121,7 @@ def test_a_local_run_and_its_checkpoint_go_on_at_a_target(bench, flags):
     run = bench.train(SHORT)
     expected = local_checksum(bench, LONGER)
     for source in (run.path / "checkpoints/iteration_4", run.path):
-        assert resume(bench, source, LONGER, *flags).summary()["weights_checksum"] == expected
+        assert bench.resume(source, LONGER, *flags).summary()["weights_checksum"] == expected
     warm = [bench.train(SHORT, "--init-from", run.path, *more) for more in ([], flags)]
     assert warm[0].summary()["weights_checksum"] == warm[1].summary()["weights_checksum"]
 
@@ -231,7 +225,7 @@ def test_a_local_run_is_stored_and_goes_on_from_there(bench, flags, s3):
     shutil.rmtree(run.path)
 
     # Within the same second, the same name would give the same prefix.
-    again = resume(bench, f"{s3.url}/{name}/", LONGER, *flags, *stored, "--job-name", "again")
+    again = bench.resume(f"{s3.url}/{name}/", LONGER, *flags, *stored, "--job-name", "again")
     assert again.summary()["weights_checksum"] == local_checksum(bench, LONGER)
     assert [row["iteration"] for row in again.metrics()] == [*range(1, 9)]
     assert s3.checkpoints(again.path.name)[-1] == 8

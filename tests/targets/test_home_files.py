@@ -12,7 +12,7 @@ import pytest
 from tests.e2e.evaluations import DEPLOY, evaluate, refusal
 from tests.e2e.jobs import CONFIGS, ENDLESS, Job, set_flags, wait_until
 from tests.targets.s3_server import s3
-from tests.targets.test_home import flags, resume
+from tests.targets.test_home import flags
 
 __all__ = ["flags", "s3"]
 
@@ -139,12 +139,12 @@ def test_copied_code_is_resumed_from_the_storage_alone(bench, flags, s3):
     project = write(bench, LAUNCHED)
     words = ["--config-path", project / "job.toml", "--repo-root-path", project, "--copycode"]
     words += [*flags, *s3.use(bench), *set_flags({"train.total_iterations": 2, "eval.episodes": 2})]
-    job = Job(bench, *bench.spawn("dispatch_job", *words, "launch.py", "--table=table.txt"))
+    job = bench.dispatch(*words, "launch.py", "--table=table.txt")
     job.finish()
     assert not [key for key in s3.objects() if ".target/carried" in key]
     shutil.rmtree(project)
     shutil.rmtree(job.path)
-    again = resume(bench, f"{s3.url}/{job.path.name}", {"train.total_iterations": 4})
+    again = bench.resume(f"{s3.url}/{job.path.name}", {"train.total_iterations": 4})
     assert again.summary()["iteration"] == 4
     assert (again.path / "code/launch.py").exists()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.jobs import CONFIGS, Job, is_gone, set_flags, wait_until
+from tests.e2e.jobs import CONFIGS, is_gone, set_flags, wait_until
 from tests.targets import verbs
 from tests.targets.by_hand import ID, Nodes, new_key
 from tests.targets.loopback import use_loopback
@@ -281,7 +281,7 @@ def test_a_python_environment_runs_from_its_carried_copy(bench):
         "troupe.launch(env=lambda: sample_envs.Troubled('none'))\n"
     )
     flags = [*use_loopback(bench), "--ncpu-per-node", 1, "--repo-root-path", "code"]
-    job = Job(bench, *bench.spawn("dispatch_job", *flags, *set_flags(verbs.SHORT), "train.py"))
+    job = bench.dispatch(*flags, *set_flags(verbs.SHORT), "train.py")
     assert job.finish()["iteration"] == 4
     assert f"-1/.target/carried{bench.folder}/code/sample_envs.py" in job.logs()
 

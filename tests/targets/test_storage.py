@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from tests.e2e.jobs import ENDLESS, Job, Run, set_flags, wait_until
+from tests.e2e.jobs import ENDLESS, Run, set_flags, wait_until
 from tests.targets.loopback import use_loopback
 from tests.targets.s3_server import s3  # noqa: F401
 from tests.targets.verbs import ODD_NAME, SHORT, local_checksum
@@ -15,11 +15,6 @@ from tests.targets.verbs import ODD_NAME, SHORT, local_checksum
 
 OFTEN = {"checkpoint.every_iterations": 5, "eval.episodes": 4}
 UNTIL_STOPPED = ENDLESS | OFTEN
-
-
-def resume(bench, source, settings, *flags):
-    words = ["--resume", source, *flags, *set_flags(settings)]
-    return Job(bench, *bench.spawn("dispatch_job", *words))
 
 
 def iterations(run):
@@ -77,7 +72,7 @@ def test_a_local_run_is_resumed_from_the_storage_alone(bench, s3):
     longer = SHORT | {"train.total_iterations": 8}
     expected = local_checksum(bench, longer)
     for source in (url, f"{url}/checkpoints/iteration_2"):
-        job = resume(bench, source, longer)
+        job = bench.start_resume(source, longer)
         assert job.finish()["weights_checksum"] == expected
         assert iterations(job) == [*range(1, 9)]
 
@@ -94,7 +89,7 @@ def test_a_resume_finds_the_storage_through_the_site_file(bench, s3):
     site.write_text(f'[defaults]\nstorage_endpoint = "{s3.endpoint}"')
     # Were the file not read, the test would meet a closed port and not AWS.
     bench.set_variables(TROUPE_SITE=str(site), AWS_ENDPOINT_URL="http://127.0.0.1:1")
-    job = resume(bench, f"{s3.url}/{first.path.name}", {"train.total_iterations": 8})
+    job = bench.start_resume(f"{s3.url}/{first.path.name}", {"train.total_iterations": 8})
     assert job.finish()["iteration"] == 8
 
 
@@ -102,7 +97,7 @@ def test_a_resume_finds_the_storage_through_the_site_file(bench, s3):
 def test_a_resume_in_place_goes_on_in_the_same_prefix(bench, s3, far):
     flags = s3.use(bench) + (use_loopback(bench) if far else [])
     first = bench.train(SHORT, *flags)
-    job = resume(bench, first.path, {"train.total_iterations": 8}, *flags)
+    job = bench.start_resume(first.path, {"train.total_iterations": 8}, *flags)
     assert job.finish()["iteration"] == 8
     assert iterations(job) == [*range(1, 9)]
     assert json.loads(s3.read(f"runs/{first.path.name}/summary.json"))["iteration"] == 8
