@@ -1,7 +1,12 @@
+"""What tests of every folder share."""
+
 import os
 from pathlib import Path
 
 import pytest
+
+from tests.e2e.jobs import PATIENCE_SECONDS, Bench
+from tests.rollout.bridge import Bridge
 
 # Jobs get the Python that users get.
 os.environ.setdefault("TROUPE_PYTHON", str(Path(__file__).parents[1] / "tools/setup/python"))
@@ -20,3 +25,26 @@ os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
 def build_dir():
     default = Path(__file__).resolve().parents[1] / "build/release"
     return Path(os.environ.get("TROUPE_BUILD_DIR", default))
+
+
+@pytest.fixture
+def bench(build_dir, tmp_path):
+    bench = Bench(build_dir / "bin", tmp_path)
+    yield bench
+    bench.close()
+
+
+@pytest.fixture
+def bridge(build_dir):
+    """Opens a Bridge to an env.id, with other keys as keyword arguments, `__` for the dots."""
+    opened = []
+
+    def open_bridge(env_id, **keys):
+        settings = {key.replace("__", "."): value for key, value in keys.items()}
+        opened.append(Bridge(build_dir / "testbin/bridge_driver", {"env.id": env_id} | settings))
+        return opened[-1]
+
+    yield open_bridge
+    for each in opened:
+        each.process.communicate(timeout=PATIENCE_SECONDS)
+        assert each.process.returncode == 0

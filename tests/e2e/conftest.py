@@ -1,15 +1,10 @@
+"""Fixtures of the end-to-end tests."""
+
 import contextlib
 
 import pytest
 
 from tests.e2e.jobs import Bench
-
-
-@pytest.fixture
-def bench(build_dir, tmp_path):
-    bench = Bench(build_dir / "bin", tmp_path)
-    yield bench
-    bench.close()
 
 
 @pytest.fixture

@@ -1,15 +1,10 @@
-import os
+"""Fixtures of the tests that need PyTorch or a tokeniser."""
+
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.e2e.conftest import bench
-
-__all__ = ["bench"]
-
-# Jobs get the Python that users get, which has no torch.
-os.environ.setdefault("TROUPE_PYTHON", str(Path(__file__).parents[2] / "tools/setup/python"))
+from tests.language.guests import Guests
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +16,22 @@ def model_process(build_dir):
     ) as process:
         yield process
     assert process.returncode == 0
+
+
+@pytest.fixture
+def driver(model_process, tmp_path_factory):
+    # Here, since they take seconds to import and most tests need neither.
+    import torch
+
+    from tests.language.model_driver import Driver
+
+    torch.set_num_threads(1)
+    return Driver(model_process, tmp_path_factory.mktemp("driver") / "arrays")
+
+
+@pytest.fixture
+def guests(build_dir, tmp_path):
+    guests = Guests(build_dir / "testbin/guest_driver", tmp_path)
+    yield guests
+    for guest in guests.started:
+        guest.close()

@@ -156,11 +156,3 @@ class Guests:
         """A guest whose only reward is the function `reward` that `code` defines."""
         script = textwrap.dedent(code) + "\ntroupe.launch(rewards=reward)\n"
         return self.start({"reward.functions": None, **(settings or {})}, script)
-
-
-@pytest.fixture(name="guests")
-def guests_fixture(build_dir, tmp_path):
-    guests = Guests(build_dir / "testbin/guest_driver", tmp_path)
-    yield guests
-    for guest in guests.started:
-        guest.close()

@@ -4,7 +4,6 @@ import json
 import random
 import typing
 
-import pytest
 import torch
 from torch.testing import assert_close
 
@@ -86,12 +85,6 @@ class Driver:
         ]
         self("read", name=name, path=self.scratch, arrays=arrays, offset=offset)
         return arrays
-
-
-@pytest.fixture
-def driver(model_process, tmp_path_factory):
-    torch.set_num_threads(1)
-    return Driver(model_process, tmp_path_factory.mktemp("driver") / "arrays")
 
 
 def text(length, seed=0, vocabulary=VOCABULARY):

@@ -6,7 +6,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from tests.language.guests import ROOT, ROWS, guests_fixture, ids, jsonl  # noqa: F401
+from tests.language.guests import ROOT, ROWS, ids, jsonl
 
 TABLE = [("007=", "007"), ("12=", "1,2")]
 TWO_ROWS = [{"prompt": prompt, "answer": answer} for prompt, answer in TABLE]

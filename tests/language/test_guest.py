@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.e2e.jobs import is_gone, wait_until
-from tests.language.guests import ROOT, TINY, Refused, guests_fixture, ids  # noqa: F401
+from tests.language.guests import ROOT, TINY, Refused, ids
 
 SPAWN_AND_HANG = """
     import ctypes, pathlib, subprocess

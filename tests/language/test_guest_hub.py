@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 
-from tests.language.guests import ROWS, TINY, Refused, guests_fixture, jsonl  # noqa: F401
+from tests.language.guests import ROWS, TINY, Refused, jsonl
 
 COMMIT = "c0ffee" + "0" * 34
 NEWER = "beef" + "0" * 36

@@ -10,18 +10,8 @@ import safetensors.torch
 import torch
 import transformers
 
-from tests.language.model_driver import (
-    RefusedError,
-    column,
-    driver,
-    near,
-    ragged_groups,
-    same,
-    text,
-)
+from tests.language.model_driver import RefusedError, column, near, ragged_groups, same, text
 from tests.language.models import VARIANTS, VOCABULARY, greedy, make_model, token_columns
-
-__all__ = ["driver"]
 
 
 def edit_config(folder, changes):

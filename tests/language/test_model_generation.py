@@ -7,16 +7,8 @@ import pytest
 import torch
 import transformers
 
-from tests.language.model_driver import (
-    FAMILIES,
-    column,
-    driver,
-    near,
-    text,
-)
+from tests.language.model_driver import FAMILIES, column, near, text
 from tests.language.models import VARIANTS, greedy, make_model
-
-__all__ = ["driver"]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -13,7 +13,6 @@ from tests.language.model_driver import (
     LORA,
     RefusedError,
     column,
-    driver,
     near,
     ragged_groups,
     same,
@@ -22,8 +21,6 @@ from tests.language.model_driver import (
 )
 from tests.language.model_ranks import Ranks
 from tests.language.models import VOCABULARY, make_model
-
-__all__ = ["driver"]
 
 COLUMNS = ("log_probs", "entropies", "values")
 SPEC = {"temperature": 0.7, "entropy_gradient": True, "value_head": True, "reference": True}

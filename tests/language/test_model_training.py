@@ -11,7 +11,6 @@ from tests.language.model_driver import (
     FAMILIES,
     LORA,
     column,
-    driver,
     near,
     ragged_groups,
     same,
@@ -19,8 +18,6 @@ from tests.language.model_driver import (
     text,
 )
 from tests.language.models import greedy, make_model, token_columns
-
-__all__ = ["driver"]
 
 
 def assert_gradients_match(driver, parameters, tolerance=1e-4):

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from tests.language.guests import ROOT, guests_fixture  # noqa: F401
+from tests.language.guests import ROOT
 
 SOURCE = ROOT / "tools/python"
 LOCATE = "print(troupe.__file__); troupe.launch()"

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.e2e.jobs import is_gone, wait_until
-from tests.language.guests import ROOT, guests_fixture, ids, jsonl  # noqa: F401
+from tests.language.guests import ROOT, ids, jsonl
 from troupe import rewards
 
 

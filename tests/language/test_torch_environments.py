@@ -5,9 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.rollout.bridge import ROOT, bridge
-
-__all__ = ["bridge"]
+from tests.rollout.bridge import ROOT
 
 REACH = "tests.language.isaac_like:Reach"
 

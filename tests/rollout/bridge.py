@@ -6,9 +6,6 @@ import types
 from pathlib import Path
 
 import numpy as np
-import pytest
-
-from tests.e2e.jobs import PATIENCE_SECONDS
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = "tests.rollout.sample_envs"
@@ -52,19 +49,3 @@ class Bridge:
         for name in ("rewards", "terminated", "truncated", "returns", "lengths"):
             rows[name] = rows[name][:, 0]
         return types.SimpleNamespace(**rows)
-
-
-@pytest.fixture
-def bridge(build_dir):
-    """Opens a Bridge to an env.id, with other keys as keyword arguments, `__` for the dots."""
-    opened = []
-
-    def open_bridge(env_id, **keys):
-        settings = {key.replace("__", "."): value for key, value in keys.items()}
-        opened.append(Bridge(build_dir / "testbin/bridge_driver", {"env.id": env_id} | settings))
-        return opened[-1]
-
-    yield open_bridge
-    for each in opened:
-        each.process.communicate(timeout=PATIENCE_SECONDS)
-        assert each.process.returncode == 0

@@ -8,10 +8,8 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.rollout.bridge import SAMPLES, BridgeError, bridge
+from tests.rollout.bridge import SAMPLES, BridgeError
 from tests.rollout.sample_envs import Screen
-
-__all__ = ["bridge"]
 
 ACTIONS = np.random.default_rng(0).random((40, 3)) < 0.2
 

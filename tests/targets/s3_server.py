@@ -1,4 +1,4 @@
-"""A real S3-compatible server on loopback. Import the fixture `s3`, and call `s3.use(bench)`."""
+"""A real S3-compatible server on loopback. Ask for the fixture `s3`, and call `s3.use(bench)`."""
 
 import contextlib
 import hashlib
@@ -12,8 +12,6 @@ import time
 from pathlib import Path
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
-
-import pytest
 
 from tests.e2e.jobs import PATIENCE_SECONDS, wait_until
 
@@ -162,6 +160,3 @@ def serve(tmp_path_factory):
         yield server
     finally:
         server.stop()
-
-
-s3 = pytest.fixture(serve, name="s3")

@@ -302,10 +302,3 @@ class SshHosts:
 
     def is_clear(self):
         return not any(host.leftovers() for host in self.hosts)
-
-
-@pytest.fixture
-def ssh_hosts(tmp_path_factory):
-    """It has no host yet."""
-    with SshHosts(tmp_path_factory.mktemp("hosts")) as hosts:
-        yield hosts

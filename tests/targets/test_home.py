@@ -15,20 +15,10 @@ from tests.e2e.evaluations import evaluate, refusal
 from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Run, set_flags, wait_until
 from tests.e2e.test_eval import FFMPEG
 from tests.targets import verbs
-from tests.targets.loopback import use_loopback
-from tests.targets.s3_server import s3
 from tests.targets.verbs import SHORT, local_checksum
-
-__all__ = ["s3"]
 
 SLOW = pytest.mark.slow
 LONGER = SHORT | {"train.total_iterations": 8}
-
-
-@pytest.fixture
-def flags(bench):
-    bench.set_variables(XDG_CONFIG_HOME=str(bench.folder), TROUPE_SITE="")
-    return use_loopback(bench)
 
 
 @pytest.fixture
@@ -51,8 +41,8 @@ def job_id(run):
     return run.status()["target_job"]["id"]
 
 
-def test_cartpole_is_solved_on_two_nodes(bench, flags, is_clear):
-    job = verbs.solves_cartpole(bench, [*flags, "--ncpu-per-node", 2], is_clear)
+def test_cartpole_is_solved_on_two_nodes(bench, loopback, is_clear):
+    job = verbs.solves_cartpole(bench, [*loopback, "--ncpu-per-node", 2], is_clear)
     assert "on kubernetes (2 nodes, no GPUs)" in job.output()
     assert "Lead pid: " in job.output()
     assert not (job.path / ".job").exists()
@@ -60,20 +50,20 @@ def test_cartpole_is_solved_on_two_nodes(bench, flags, is_clear):
 
 
 @pytest.mark.parametrize("orphaned", [pytest.param(False, marks=SLOW), True])
-def test_a_job_is_cancelled(bench, flags, is_clear, orphaned):
-    verbs.is_cancelled(bench, flags, is_clear, orphaned=orphaned)
+def test_a_job_is_cancelled(bench, loopback, is_clear, orphaned):
+    verbs.is_cancelled(bench, loopback, is_clear, orphaned=orphaned)
 
 
-def test_seeds_run_at_once(bench, flags, is_clear):
-    verbs.runs_seeds(bench, flags, is_clear)
+def test_seeds_run_at_once(bench, loopback, is_clear):
+    verbs.runs_seeds(bench, loopback, is_clear)
 
 
-def test_a_sweep_sends_each_trial(bench, flags, is_clear):
-    verbs.sweeps(bench, flags, is_clear)
+def test_a_sweep_sends_each_trial(bench, loopback, is_clear):
+    verbs.sweeps(bench, loopback, is_clear)
 
 
-def test_a_live_job_is_shown_scaled_and_not_resumed(bench, flags, is_clear):
-    job = bench.start(ENDLESS | {"checkpoint.every_iterations": 1}, *flags)
+def test_a_live_job_is_shown_scaled_and_not_resumed(bench, loopback, is_clear):
+    job = bench.start(ENDLESS | {"checkpoint.every_iterations": 1}, *loopback)
     status = job.wait_for_steps()
     assert status["target"] == "kubernetes"
     assert psutil.pid_exists(status["target_job"]["facts"]["lead_pid"])
@@ -85,7 +75,7 @@ def test_a_live_job_is_shown_scaled_and_not_resumed(bench, flags, is_clear):
     wait_until(job.checkpoints, "a checkpoint")
     notes = (job.path / ".target/notes.json").read_text()
     verbs.kill_home(bench)
-    for target in (flags, []):
+    for target in (loopback, []):
         refused = bench.call("dispatch_job", "--resume", job.path, *target)
         assert "kubernetes still holds the job" in refusal(refused)
     assert (job.path / ".target/notes.json").read_text() == notes
@@ -96,9 +86,9 @@ def test_a_live_job_is_shown_scaled_and_not_resumed(bench, flags, is_clear):
     assert is_clear()
 
 
-def test_an_interrupt_stops_at_a_checkpoint_and_the_run_goes_on_anywhere(bench, flags, is_clear):
+def test_an_interrupt_stops_at_a_checkpoint_and_the_run_goes_on_anywhere(bench, loopback, is_clear):
     # The budget is what the schedules span, so it stays.
-    job = bench.start(ENDLESS | {"eval.episodes": 4}, *flags)
+    job = bench.start(ENDLESS | {"eval.episodes": 4}, *loopback)
     job.wait_for_steps()
     first_id = job_id(job)
     job.process.send_signal(signal.SIGINT)
@@ -117,17 +107,17 @@ def test_an_interrupt_stops_at_a_checkpoint_and_the_run_goes_on_anywhere(bench, 
 
 
 @SLOW
-def test_a_local_run_and_its_checkpoint_go_on_at_a_target(bench, flags):
+def test_a_local_run_and_its_checkpoint_go_on_at_a_target(bench, loopback):
     run = bench.train(SHORT)
     expected = local_checksum(bench, LONGER)
     for source in (run.path / "checkpoints/iteration_4", run.path):
-        assert bench.resume(source, LONGER, *flags).summary()["weights_checksum"] == expected
-    warm = [bench.train(SHORT, "--init-from", run.path, *more) for more in ([], flags)]
+        assert bench.resume(source, LONGER, *loopback).summary()["weights_checksum"] == expected
+    warm = [bench.train(SHORT, "--init-from", run.path, *more) for more in ([], loopback)]
     assert warm[0].summary()["weights_checksum"] == warm[1].summary()["weights_checksum"]
 
 
-def test_a_second_interrupt_removes_a_job_that_does_not_answer(bench, flags, is_clear):
-    job = bench.start(ENDLESS, *flags)
+def test_a_second_interrupt_removes_a_job_that_does_not_answer(bench, loopback, is_clear):
+    job = bench.start(ENDLESS, *loopback)
     os.kill(job.wait_for_steps()["target_job"]["facts"]["lead_pid"], signal.SIGSTOP)
 
     def interrupted():
@@ -143,8 +133,8 @@ def test_a_second_interrupt_removes_a_job_that_does_not_answer(bench, flags, is_
 
 
 @SLOW
-def test_a_job_outlives_its_tender_and_dispatch_job(bench, flags, is_clear):
-    job = bench.start(ENDLESS, *flags)
+def test_a_job_outlives_its_tender_and_dispatch_job(bench, loopback, is_clear):
+    job = bench.start(ENDLESS, *loopback)
     job.wait_for_steps()
     (first,) = tenders(bench)
     first.kill()
@@ -158,8 +148,8 @@ def test_a_job_outlives_its_tender_and_dispatch_job(bench, flags, is_clear):
 
 
 @SLOW
-def test_the_logs_of_an_orphan_are_followed_to_its_end(bench, flags, is_clear):
-    job = bench.start(None, *flags)
+def test_the_logs_of_an_orphan_are_followed_to_its_end(bench, loopback, is_clear):
+    job = bench.start(None, *loopback)
     learner = psutil.Process(job.wait_for_steps()["processes"][1]["pid"])
     learner.suspend()
     verbs.kill_home(bench)
@@ -169,9 +159,9 @@ def test_the_logs_of_an_orphan_are_followed_to_its_end(bench, flags, is_clear):
 
 
 @SLOW
-def test_seeds_take_turns_where_nothing_queues_them(bench, flags, is_clear):
+def test_seeds_take_turns_where_nothing_queues_them(bench, loopback, is_clear):
     bench.set_variables(LOOPBACK_QUEUES="")
-    words = [*flags, *set_flags(ENDLESS), "--detach", "--seeds", 1, 2, 3]
+    words = [*loopback, *set_flags(ENDLESS), "--detach", "--seeds", 1, 2, 3]
     runs = [Run(bench, path) for path in bench.call("dispatch_job", *words).stdout.splitlines()]
     runs[0].wait_for_steps()
     assert runs[1].status()["waiting_for"] == runs[2].status()["waiting_for"] == ["an earlier seed"]
@@ -183,41 +173,41 @@ def test_seeds_take_turns_where_nothing_queues_them(bench, flags, is_clear):
     assert is_clear()
 
 
-def test_a_job_that_cannot_be_submitted_fails_and_says_why(bench, flags):
+def test_a_job_that_cannot_be_submitted_fails_and_says_why(bench, loopback):
     (bench.folder / "scratch").touch()
-    job = bench.start(SHORT, *flags)
+    job = bench.start(SHORT, *loopback)
     assert "scratch" in job.finish("failed")["error"]
     assert job.status()["target_job"]["phase"] == "ended"
 
 
-def test_an_evaluation_is_the_same_there(bench, flags, is_clear):
-    verbs.evaluates(bench, flags, is_clear)
+def test_an_evaluation_is_the_same_there(bench, loopback, is_clear):
+    verbs.evaluates(bench, loopback, is_clear)
 
 
 @SLOW
-def test_an_evaluation_brings_its_files_to_where_they_were_asked_for(bench, flags, is_clear):
+def test_an_evaluation_brings_its_files_to_where_they_were_asked_for(bench, loopback, is_clear):
     bench.set_variables(TROUPE_FFMPEG=FFMPEG)
     run = bench.train(SHORT | {"checkpoint.every_iterations": 2, "checkpoint.keep_last": 2})
     (bench.folder / "brief.toml").write_text("eval.max_episode_steps = 5")
     words = ["--checkpoints", "all", "--scenario", "brief.toml", "--video", "films/pole.gif"]
     here = evaluate(run, *words)
     shutil.rmtree(bench.folder / "films")
-    there = run.troupe("eval", *words, "--output", "out.json", *flags)
+    there = run.troupe("eval", *words, "--output", "out.json", *loopback)
     assert there.returncode == 0, there.stderr
     assert json.loads((bench.folder / "out.json").read_text()) == here
     assert there.stdout == run.troupe("eval", *words).stdout
     shutil.rmtree(bench.folder / "films")
-    assert evaluate(run, *words, *flags) == here
+    assert evaluate(run, *words, *loopback) == here
     assert len(list(bench.folder.glob("films/pole-iteration_*-brief.gif"))) == 2
     errand = Run(bench, min(run.path.glob("evaluations/eval-*")))
     assert errand.status()["state"] == "succeeded"
 
     bench.set_variables(TROUPE_FFMPEG="/nonexistent")
-    assert "--video needs FFmpeg" in refusal(run.troupe("eval", "--video", *flags))
+    assert "--video needs FFmpeg" in refusal(run.troupe("eval", "--video", *loopback))
     assert is_clear()
 
 
-def test_a_local_run_is_stored_and_goes_on_from_there(bench, flags, s3):
+def test_a_local_run_is_stored_and_goes_on_from_there(bench, loopback, s3):
     stored = s3.use(bench)
     run = bench.train(SHORT, *stored)
     name = run.path.name
@@ -225,7 +215,7 @@ def test_a_local_run_is_stored_and_goes_on_from_there(bench, flags, s3):
     shutil.rmtree(run.path)
 
     # Within the same second, the same name would give the same prefix.
-    again = bench.resume(f"{s3.url}/{name}/", LONGER, *flags, *stored, "--job-name", "again")
+    again = bench.resume(f"{s3.url}/{name}/", LONGER, *loopback, *stored, "--job-name", "again")
     assert again.summary()["weights_checksum"] == local_checksum(bench, LONGER)
     assert [row["iteration"] for row in again.metrics()] == [*range(1, 9)]
     assert s3.checkpoints(again.path.name)[-1] == 8
@@ -234,7 +224,7 @@ def test_a_local_run_is_stored_and_goes_on_from_there(bench, flags, s3):
 
 
 @SLOW
-def test_a_storage_that_refuses_is_found_before_the_job_starts(bench, flags, s3):
+def test_a_storage_that_refuses_is_found_before_the_job_starts(bench, loopback, s3):
     stored = s3.use(bench)
     run = bench.train(SHORT)
     bench.set_variables(AWS_SECRET_ACCESS_KEY="wrong")
@@ -246,8 +236,8 @@ def test_a_storage_that_refuses_is_found_before_the_job_starts(bench, flags, s3)
 
 
 @SLOW
-def test_a_stored_run_that_is_live_is_not_resumed(bench, flags, s3):
-    job = bench.start(ENDLESS | {"checkpoint.every_iterations": 20}, *flags, *s3.use(bench))
+def test_a_stored_run_that_is_live_is_not_resumed(bench, loopback, s3):
+    job = bench.start(ENDLESS | {"checkpoint.every_iterations": 20}, *loopback, *s3.use(bench))
     wait_until(lambda: s3.checkpoints(job.path.name), "a stored checkpoint")
     result = bench.call("dispatch_job", "--resume", f"{s3.url}/{job.path.name}")
     assert "still holds the job" in refusal(result)

@@ -11,10 +11,6 @@ import pytest
 
 from tests.e2e.evaluations import DEPLOY, evaluate, refusal
 from tests.e2e.jobs import CONFIGS, ENDLESS, Job, set_flags, wait_until
-from tests.targets.s3_server import s3
-from tests.targets.test_home import flags
-
-__all__ = ["flags", "s3"]
 
 SCENE = {
     "job.toml": """env = { id = "managed", num_envs = 2 }
@@ -67,10 +63,10 @@ def travelling(bench, *words):
     return {os.path.relpath(path, bench.folder / "project") for path in paths if path.is_file()}
 
 
-def trains_without(project, bench, flags, *words):
+def trains_without(project, bench, loopback, *words):
     """A rollout that starts while the originals are away shows that the node has its own."""
     settings = ENDLESS | {"train.total_iterations": 10**6, "eval.episodes": 2}
-    first = ["--config-path", project / "job.toml", *flags]
+    first = ["--config-path", project / "job.toml", *loopback]
     process, output = bench.spawn(
         "dispatch_job", *first, "--n-rollout-replicas", 1, *set_flags(settings), *words
     )
@@ -85,12 +81,12 @@ def trains_without(project, bench, flags, *words):
     away.rename(project)
     for name in ("config.toml", ".launcher/launcher.json"):
         assert not (job.path / name).exists() or "carried" not in (job.path / name).read_text()
-    assert evaluate(job, *flags) == evaluate(job)
+    assert evaluate(job, *loopback) == evaluate(job)
 
 
-def test_a_scene_travels_with_what_it_names(bench, flags):
+def test_a_scene_travels_with_what_it_names(bench, loopback):
     project = write(bench, SCENE)
-    words = [*flags, "--config-path", project / "job.toml"]
+    words = [*loopback, "--config-path", project / "job.toml"]
     assert travelling(bench, *words) == SCENE.keys() - {"job.toml", "robot/unused.xml"}
 
     body = project / "robot/parts/body.xml"
@@ -100,45 +96,46 @@ def test_a_scene_travels_with_what_it_names(bench, flags):
     assert travelling(bench, *words, *there) == {"robot/robot.xml", "robot/parts/body.xml"}
 
 
-def test_a_launcher_travels_with_what_it_may_import_or_is_given(bench, flags):
+def test_a_launcher_travels_with_what_it_may_import_or_is_given(bench, loopback):
     project = write(bench, LAUNCHED)
     (project / "package/loop").symlink_to(project / "package")
     launcher = [project / "launch.py", f"--table={project}/table.txt", "/", bench.folder]
     expected = LAUNCHED.keys() - {"job.toml", "package/.token", "notes.txt"}
-    assert travelling(bench, *flags, *launcher) == expected
+    assert travelling(bench, *loopback, *launcher) == expected
 
     (project / "package/loop").unlink()
     subprocess.run(["git", "init", "--quiet", project], check=True)
     (project / ".gitignore").write_text("job.toml")
-    rooted = [*flags, "--repo-root-path", project, *launcher]
+    rooted = [*loopback, "--repo-root-path", project, *launcher]
     assert travelling(bench, *rooted) == expected | {"notes.txt"}
 
     os.truncate(project / "notes.txt", 2 << 30)
     assert "the limit is 1 GiB" in refusal(bench.call("dispatch_job", "--dry-run", *rooted))
     os.truncate(project / "table.txt", 101 << 30)
-    assert "100 GiB" in refusal(bench.call("dispatch_job", "--dry-run", *flags, *launcher))
+    assert "100 GiB" in refusal(bench.call("dispatch_job", "--dry-run", *loopback, *launcher))
     assert travelling(bench, "--profile-set", f"on_nodes={project}", *rooted) == set()
 
 
 @pytest.mark.slow
-def test_a_scene_is_stepped_on_a_node(bench, flags):
-    trains_without(write(bench, SCENE), bench, flags)
+def test_a_scene_is_stepped_on_a_node(bench, loopback):
+    trains_without(write(bench, SCENE), bench, loopback)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("copied", [False, True])
-def test_a_launcher_runs_on_a_node(bench, flags, copied):
+def test_a_launcher_runs_on_a_node(bench, loopback, copied):
     project = write(bench, LAUNCHED)
     more = ["--repo-root-path", project, "--copycode"] if copied else []
     launcher = [project / "launch.py", f"--table={project}/table.txt"]
-    trains_without(project, bench, flags, *more, *launcher)
+    trains_without(project, bench, loopback, *more, *launcher)
 
 
 @pytest.mark.slow
-def test_copied_code_is_resumed_from_the_storage_alone(bench, flags, s3):
+def test_copied_code_is_resumed_from_the_storage_alone(bench, loopback, s3):
     project = write(bench, LAUNCHED)
     words = ["--config-path", project / "job.toml", "--repo-root-path", project, "--copycode"]
-    words += [*flags, *s3.use(bench), *set_flags({"train.total_iterations": 2, "eval.episodes": 2})]
+    words += [*loopback, *s3.use(bench)]
+    words += set_flags({"train.total_iterations": 2, "eval.episodes": 2})
     job = bench.dispatch(*words, "launch.py", "--table=table.txt")
     job.finish()
     assert not [key for key in s3.objects() if ".target/carried" in key]
@@ -150,23 +147,23 @@ def test_copied_code_is_resumed_from_the_storage_alone(bench, flags, s3):
 
 
 @pytest.mark.slow
-def test_an_environment_is_imported_on_a_node(bench, flags):
+def test_an_environment_is_imported_on_a_node(bench, loopback):
     project = write(bench, LAUNCHED)
     keys = {"env.id": f"{project}/toys.py:Drift", "env.kwargs.action": "vector"}
-    trains_without(project, bench, flags, *set_flags(keys))
+    trains_without(project, bench, loopback, *set_flags(keys))
 
 
-def test_a_plugin_is_loaded_on_a_node(bench, flags, build_dir):
+def test_a_plugin_is_loaded_on_a_node(bench, loopback, build_dir):
     example = CONFIGS.parent / "tools/plugin_example"
     project = write(bench, {"job.toml": (example / "puck.toml").read_text()})
     shutil.copy(build_dir / "testbin/libplugin_example.so", project / "puck.so")
-    trains_without(project, bench, flags, "--set", f"env.plugins={project}/puck.so")
+    trains_without(project, bench, loopback, "--set", f"env.plugins={project}/puck.so")
 
 
 @pytest.mark.slow
-def test_a_model_its_data_and_its_reward_are_read_on_a_node(bench, flags):
+def test_a_model_its_data_and_its_reward_are_read_on_a_node(bench, loopback):
     config = (CONFIGS / "grpo/tiny.toml").read_text().replace("exact_match", "judge.py:length")
     judge = "def length(completion, answer):\n    return len(completion)\n"
     project = write(bench, {"job.toml": config, "judge.py": judge})
     shutil.copytree(CONFIGS / "grpo/tiny", project / "tiny")
-    trains_without(project, bench, flags, "--set", "train.total_iterations=1000000")
+    trains_without(project, bench, loopback, "--set", "train.total_iterations=1000000")

@@ -5,9 +5,6 @@ import json
 import pytest
 
 from tests.e2e.evaluations import refusal
-from tests.targets.test_home import flags
-
-__all__ = ["flags"]
 
 SITE = """
 [profiles.hpc]
@@ -28,7 +25,7 @@ gpus_per_node = 2
 
 
 @pytest.fixture(autouse=True)
-def site(bench, flags):
+def site(bench, loopback):
     (bench.folder / "troupe-site.toml").write_text(SITE)
 
 

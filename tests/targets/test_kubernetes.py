@@ -13,19 +13,10 @@ import pytest
 from tests.e2e.jobs import ENDLESS, wait_until
 from tests.targets import verbs
 from tests.targets.kubernetes_tools import kubelet
+from tests.targets.kubernetes_tools.cluster import IMAGE, image_of
 from tests.targets.kubernetes_tools.control_plane import HERE
-from tests.targets.kubernetes_tools.fixtures import (  # noqa: F401
-    IMAGE,
-    cluster,
-    control_plane,
-    image_of,
-    pods,
-)
 from tests.targets.pods import Relay
-from tests.targets.s3_server import s3  # noqa: F401
 from troupe._targets.job import LEAD_PORT
-
-# ruff: noqa: F811
 
 ONE_NODE = ["--target", "kubernetes", "--image", IMAGE]
 TWO_NODES = [*ONE_NODE, "--profile-set", "cpus_per_node=2"]

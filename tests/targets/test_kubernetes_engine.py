@@ -11,12 +11,7 @@ import pytest
 from tests.e2e.jobs import wait_until
 from tests.targets.drafts import draft
 from tests.targets.kubernetes_tools import kubelet
-from tests.targets.kubernetes_tools.fixtures import (  # noqa: F401
-    PUPPET_IMAGE,
-    cluster,
-    control_plane,
-    pods,
-)
+from tests.targets.kubernetes_tools.cluster import PUPPET_IMAGE
 from tests.targets.verbs import ODD_NAME
 from troupe._errors import InputError, NetworkError
 from troupe._targets.engine import Phase, RefusedError
@@ -25,8 +20,6 @@ from troupe._targets.kubernetes import ENGINE
 from troupe._targets.kubernetes.kubectl import Kubectl
 from troupe._targets.kubernetes.standing import Sighting
 from troupe._targets.notes import Notes
-
-# ruff: noqa: F811
 
 ODD_TEXT = "$(HF_TOKEN) $$(HOME) $ $$ {{a}} 'é'\n\""
 SECRET = "hunter2 $(HOME)\né"

@@ -13,10 +13,8 @@ import pytest
 from tests.e2e.jobs import ENDLESS, wait_until
 from tests.targets import verbs
 from tests.targets.drafts import draft
-from tests.targets.kubernetes_tools.fixtures import control_plane, pods  # noqa: F401
 from tests.targets.ray_cluster.cluster import environment, nodes_in
 from tests.targets.ray_cluster.kubetorch_cluster import IMAGE, KubetorchCluster, add_definition
-from tests.targets.s3_server import s3  # noqa: F401
 from troupe._errors import InputError, NetworkError
 from troupe._targets.engine import Phase, RefusedError
 from troupe._targets.job import Job
@@ -25,8 +23,6 @@ from troupe._targets.kubetorch.pods import Pod, Sighting
 from troupe._targets.notes import Notes
 from troupe._targets.ray.submission import Submission
 from troupe._targets.settings import SettingError
-
-# ruff: noqa: F811
 
 ONE_NODE = ["--target", "kubetorch", "--image", IMAGE, "--profile-set", "frozen=true"]
 TWO_NODES = [*ONE_NODE, "--profile-set", "cpus_per_node=2"]

@@ -14,7 +14,6 @@ from tests.e2e.jobs import CONFIGS, is_gone, set_flags, wait_until
 from tests.targets import verbs
 from tests.targets.by_hand import ID, Nodes, new_key
 from tests.targets.loopback import use_loopback
-from tests.targets.s3_server import s3  # noqa: F401
 
 slow = pytest.mark.slow
 NO_RESTARTS = {"faults.max_restarts": 0}
@@ -165,7 +164,7 @@ def test_a_lead_that_is_started_after_the_end_does_not_train_again(bench):
 
 
 @slow
-def test_a_stored_job_outlives_its_storage_and_its_lead(bench, s3):  # noqa: F811
+def test_a_stored_job_outlives_its_storage_and_its_lead(bench, s3):
     s3.use(bench)
     nodes = Nodes(bench, NO_RESTARTS, places=LEARNER_ON_WORKER, storage=f"{s3.url}/home")
     nodes.carry()

@@ -11,20 +11,10 @@ import pytest
 from tests.e2e.jobs import ENDLESS, set_flags, wait_until
 from tests.targets import verbs
 from tests.targets.osmo_service import Service
-from tests.targets.pods import Pods
-from tests.targets.s3_server import s3  # noqa: F401
 
 ONE_NODE = ["--target", "osmo", "--image", "registry.example.com/troupe:1"]
 ONE_NODE += ["--profile-set", "scratch=/scratch"]
 TWO_NODES = [*ONE_NODE, "--profile-set", "cpus_per_node=2"]
-
-
-@pytest.fixture
-def pods(bench, tmp_path_factory):
-    pods = Pods(tmp_path_factory.mktemp("pods"))
-    pods.hidden.append(bench.folder)
-    yield pods
-    pods.close()
 
 
 @pytest.fixture

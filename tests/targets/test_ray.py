@@ -22,14 +22,11 @@ from tests.targets.ray_cluster.cluster import (
     processes_in,
     write_puppet,
 )
-from tests.targets.s3_server import s3  # noqa: F401
 from troupe._targets.engine import Phase, RefusedError, Shape
 from troupe._targets.job import KEY_FILE, Job
 from troupe._targets.notes import Notes
 from troupe._targets.ray import ENGINE
 from troupe._targets.settings import Settings
-
-# ruff: noqa: F811
 
 pytestmark = pytest.mark.slow
 

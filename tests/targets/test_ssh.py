@@ -17,7 +17,7 @@ import pytest
 from tests.e2e.jobs import ENDLESS, set_flags, wait_until
 from tests.targets import verbs
 from tests.targets.drafts import draft
-from tests.targets.ssh_hosts import ROOT, SshHosts, make_key, ssh_hosts  # noqa: F401
+from tests.targets.ssh_hosts import ROOT, make_key
 from troupe._errors import InputError, NetworkError
 from troupe._targets import kit
 from troupe._targets.engine import Phase, RefusedError, Shape
@@ -45,26 +45,6 @@ trap 'echo "error: it was told to fail"; exit 2' USR1
 setsid sleep 1000 &
 wait
 """
-
-
-@pytest.fixture
-def hosts(ssh_hosts):  # noqa: F811
-    return ssh_hosts
-
-
-@pytest.fixture
-def pair(hosts):
-    hosts.add()
-    hosts.add(shell="/bin/bash")
-    return hosts
-
-
-@pytest.fixture(scope="module")
-def idle(tmp_path_factory):
-    """For tests that leave its one host as it was."""
-    with SshHosts(tmp_path_factory.mktemp("hosts"), most=1) as hosts:
-        hosts.add()
-        yield hosts
 
 
 def piece(folder, path, content):

@@ -8,10 +8,7 @@ import pytest
 
 from tests.e2e.jobs import ENDLESS, Run, set_flags, wait_until
 from tests.targets.loopback import use_loopback
-from tests.targets.s3_server import s3  # noqa: F401
 from tests.targets.verbs import ODD_NAME, SHORT, local_checksum
-
-# ruff: noqa: F811
 
 OFTEN = {"checkpoint.every_iterations": 5, "eval.episodes": 4}
 UNTIL_STOPPED = ENDLESS | OFTEN

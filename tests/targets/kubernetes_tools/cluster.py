@@ -1,16 +1,13 @@
-import contextlib
+"""A namespace of the control plane, and the images that its pods may run."""
+
 import json
-import os
-import shlex
 import sys
 
-import pytest
-
-from tests.targets.kubernetes_tools.control_plane import HERE, ControlPlane
+from tests.targets.kubernetes_tools.control_plane import HERE
 from tests.targets.kubernetes_tools.kubelet import INDEX, Kubelet
-from tests.targets.pods import Pods
 
 IMAGE = "registry.invalid/troupe:test"
+PUPPET = HERE / "puppet.py"
 PUPPET_IMAGE = "registry.invalid/puppet:test"
 
 
@@ -64,42 +61,3 @@ class Cluster:
     def close(self):
         self.kubelet.close()
         self.kubectl("delete", "jobs,pods", "--all", "--force", "--wait=false")
-
-
-@pytest.fixture
-def pods(bench, tmp_path_factory):
-    with contextlib.closing(Pods(tmp_path_factory.mktemp("pods"))) as pods:
-        pods.hidden.append(bench.folder)
-        yield pods
-
-
-@pytest.fixture(scope="module")
-def control_plane(tmp_path_factory):
-    plane = ControlPlane(tmp_path_factory.mktemp("control-plane"))
-    try:
-        plane.start()
-        yield plane
-    finally:
-        plane.stop()
-
-
-@pytest.fixture
-def cluster(pods, control_plane, bench, monkeypatch):
-    """The kubectl of this process, and of the bench's, leads to it."""
-    with contextlib.closing(Cluster(control_plane, pods)) as cluster:
-        puppet = pods.folder / "troupe"
-        command = shlex.join([sys.executable, "-I", str(HERE / "puppet.py")])
-        puppet.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        puppet.chmod(0o755)
-        cluster.kubelet.images[IMAGE] = image_of(bench.programs)
-        cluster.kubelet.images[PUPPET_IMAGE] = image_of(pods.folder)
-        variables = {
-            "PATH": f"{control_plane.programs}:{os.environ['PATH']}",
-            "KUBECONFIG": str(cluster.kubeconfig),
-            "KUBECACHEDIR": str(control_plane.folder / "cache"),
-            "KUBERC": "off",
-        }
-        bench.set_variables(**variables)
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        yield cluster

@@ -1,3 +1,0 @@
-from tests.e2e.conftest import bench
-
-__all__ = ["bench"]
