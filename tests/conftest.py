@@ -1,11 +1,13 @@
 """What tests of every folder share."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.jobs import PATIENCE_SECONDS, Bench
+from tests.e2e.slurm import Slurm
 from tests.rollout.bridge import Bridge
 
 # Jobs get the Python that users get.
@@ -32,6 +34,16 @@ def bench(build_dir, tmp_path):
     bench = Bench(build_dir / "bin", tmp_path)
     yield bench
     bench.close()
+
+
+@pytest.fixture
+def slurm_bench(bench):
+    """The bench, with a Slurm of its own as `bench.slurm`. Mark the test with needs_slurm."""
+    with contextlib.closing(Slurm()) as slurm:
+        slurm.start()
+        bench.slurm = slurm
+        bench.set_variables(**slurm.variables)
+        yield bench
 
 
 @pytest.fixture

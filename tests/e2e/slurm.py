@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.e2e.jobs import PATIENCE_SECONDS, wait_until, without_slurm
 
@@ -54,11 +55,14 @@ PartitionName=urgent Nodes=ALL PriorityTier=2
 """
 
 
-def why_not():
+def _why_not():
     """The reason that no Slurm can be started here, if there is one."""
     if missing := [name for name in PROGRAMS if not shutil.which(name)]:
         return f"Slurm is not installed: there is no {', '.join(missing)}"
     return None if os.geteuid() == 0 else "starting Slurm needs root"
+
+
+needs_slurm = pytest.mark.skipif(_why_not() is not None, reason=str(_why_not()))
 
 
 def free_ports(count):

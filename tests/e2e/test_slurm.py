@@ -15,10 +15,10 @@ import pytest
 
 from tests.e2e.dashboard import Page
 from tests.e2e.jobs import ENDLESS, Bench, Run, set_flags, wait_until
-from tests.e2e.slurm import Slurm, why_not
+from tests.e2e.slurm import Slurm, needs_slurm
 from tests.e2e.test_launcher import AWKWARD, launches, make_repo
 
-pytestmark = pytest.mark.skipif(why_not() is not None, reason=str(why_not()))
+pytestmark = needs_slurm
 
 MAIN = ["--n-policy-replicas", 1, "--n-rollout-replicas", 2]
 SHORT = {"train.total_iterations": 3}

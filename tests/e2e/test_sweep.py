@@ -7,27 +7,13 @@ import tomllib
 
 import pytest
 
-from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Bench, Run, set_flags, wait_until
-from tests.e2e.slurm import Slurm, why_not
+from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Run, set_flags, wait_until
+from tests.e2e.slurm import needs_slurm
 
 SHIPPED = CONFIGS / "sweeps/pendulum.yaml"
 PENDULUM = ["--config-path", CONFIGS / "ppo/pendulum.toml"]
 QUICK = set_flags({"train.total_iterations": 2, "eval.episodes": 4})
 FOR_EVER = 10**12
-needs_slurm = pytest.mark.skipif(why_not() is not None, reason=str(why_not()))
-
-
-@pytest.fixture
-def cluster(build_dir, tmp_path):
-    slurm = Slurm()
-    bench = Bench(build_dir / "bin", tmp_path, slurm.variables)
-    bench.slurm = slurm
-    try:
-        slurm.start()
-        yield bench
-    finally:
-        bench.close()
-        slurm.close()
 
 
 def write(bench, text):
@@ -109,10 +95,12 @@ def test_the_shipped_sweep_learns_pendulum(bench):
 
 @pytest.mark.slow
 @needs_slurm
-def test_twelve_trials_outlive_interruptions_on_slurm(cluster):
-    best = check_twelve_trials_outlive_interruptions(cluster, *QUICK, "--slurm-partition", "main")
-    assert Run(cluster, best["run"]).status()["slurm_job_id"]
-    jobs = cluster.slurm.call("squeue", "-h", "--states=all", "-o", "%j").split()
+def test_twelve_trials_outlive_interruptions_on_slurm(slurm_bench):
+    best = check_twelve_trials_outlive_interruptions(
+        slurm_bench, *QUICK, "--slurm-partition", "main"
+    )
+    assert Run(slurm_bench, best["run"]).status()["slurm_job_id"]
+    jobs = slurm_bench.slurm.call("squeue", "-h", "--states=all", "-o", "%j").split()
     # Only the three that Ctrl-C stopped may have had a second job.
     assert len(set(jobs)) == 12 and len(jobs) <= 15
 
@@ -237,9 +225,9 @@ def test_agents_run_on_this_host(bench):
 
 @pytest.mark.slow
 @needs_slurm
-def test_agents_go_to_slurm_with_room_for_the_job(cluster):
-    sent = send_agents(cluster, "--ngpu-per-node", 8, "--n-rollout-replicas", 2)
-    cluster.slurm.wait_for_end(sent["slurm_job_id"])
-    assert cluster.slurm.field(sent["slurm_job_id"], "tres-per-node").count("gpu:3") == 2
-    check_agents(cluster, sent)
-    assert "sesame" not in (cluster.folder / sent["logs"] / "agents.sbatch").read_text()
+def test_agents_go_to_slurm_with_room_for_the_job(slurm_bench):
+    sent = send_agents(slurm_bench, "--ngpu-per-node", 8, "--n-rollout-replicas", 2)
+    slurm_bench.slurm.wait_for_end(sent["slurm_job_id"])
+    assert slurm_bench.slurm.field(sent["slurm_job_id"], "tres-per-node").count("gpu:3") == 2
+    check_agents(slurm_bench, sent)
+    assert "sesame" not in (slurm_bench.folder / sent["logs"] / "agents.sbatch").read_text()

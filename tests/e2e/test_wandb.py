@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Bench, Run, set_flags, wait_until
-from tests.e2e.slurm import Slurm, why_not
+from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Run, set_flags, wait_until
+from tests.e2e.slurm import needs_slurm
 from tests.e2e.tracking.fixtures import bench, sdk, server, variables
 from tests.e2e.tracking.server import ENTITY, KEY
 
@@ -408,15 +408,9 @@ def test_wandb_agent_runs_trials_and_stops_one(bench, server, sdk):
 
 
 @SLOW
-@pytest.mark.skipif(why_not() is not None, reason=str(why_not()))
-def test_a_requeued_job_is_one_run_and_scancel_still_ends_it(
-    build_dir, tmp_path, variables, server, request
-):
-    slurm = Slurm()
-    request.addfinalizer(slurm.close)
-    slurm.start()
-    bench = Bench(build_dir / "bin", tmp_path, variables | slurm.variables)
-    request.addfinalizer(bench.close)
+@needs_slurm
+def test_a_requeued_job_is_one_run_and_scancel_still_ends_it(slurm_bench, server):
+    bench, slurm = slurm_bench, slurm_bench.slurm
     result = bench.call("dispatch_job", "--target", "slurm", "--json", *set_flags(UNHURRIED))
     submitted = json.loads(result.stdout)
     run, job = Run(bench, submitted["run"]), submitted["slurm_job_id"]

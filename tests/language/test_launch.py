@@ -9,8 +9,8 @@ import numpy
 import pytest
 import safetensors.numpy
 
-from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Bench, Run, set_flags, wait_until
-from tests.e2e.slurm import Slurm, why_not
+from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Run, set_flags, wait_until
+from tests.e2e.slurm import needs_slurm
 
 TINY = CONFIGS / "grpo/tiny.toml"
 BRIEF = {"train.total_iterations": 2, "algorithm.prompts_per_batch": 4, "eval.every_iterations": 0}
@@ -266,8 +266,8 @@ def test_a_cached_hub_model_resolves_offline_to_its_commit(bench):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(why_not() is not None, reason=str(why_not()))
-def test_with_a_container_the_job_is_prepared_in_a_step(build_dir, tmp_path):
+@needs_slurm
+def test_with_a_container_the_job_is_prepared_in_a_step(slurm_bench, tmp_path):
     # It stands in for Pyxis: only a step with an image has a Python.
     srun = f"""
         [ "$1" = --help ] && echo --container-image && exit
@@ -282,23 +282,17 @@ def test_with_a_container_the_job_is_prepared_in_a_step(build_dir, tmp_path):
         done
         exec {shutil.which("srun")} "$@"
     """
-    slurm = Slurm()
-    variables = slurm.variables | NO_PYTHON | program(tmp_path, "srun", srun)
-    bench = Bench(build_dir / "bin", tmp_path, variables | {"HF_HOME": str(tmp_path / "hub")})
+    variables = NO_PYTHON | program(tmp_path, "srun", srun)
+    slurm_bench.set_variables(**variables, HF_HOME=str(tmp_path / "hub"))
 
     def finish(settings):
-        result = dispatch(bench, BRIEF | settings, "--container", "image", "--json")
+        result = dispatch(slurm_bench, BRIEF | settings, "--container", "image", "--json")
         assert result.returncode == 0, result.stderr
-        run = Run(bench, json.loads(result.stdout)["run"])
+        run = Run(slurm_bench, json.loads(result.stdout)["run"])
         wait_until((run.path / "summary.json").exists, "the job's end")
         return run.summary()
 
-    try:
-        slurm.start()
-        assert finish({"policy.parallelism.tp_size": 2})["eval"]["episodes"] == 100
-        mounts = (tmp_path / "mounts").read_text()
-        assert f"{tmp_path}/hub:" in mounts and f"{CONFIGS}/grpo/tiny:" in mounts
-        assert "no column `absent`" in finish({"data.prompt_column": "absent"})["error"]
-    finally:
-        slurm.close()
-        bench.close()
+    assert finish({"policy.parallelism.tp_size": 2})["eval"]["episodes"] == 100
+    mounts = (tmp_path / "mounts").read_text()
+    assert f"{tmp_path}/hub:" in mounts and f"{CONFIGS}/grpo/tiny:" in mounts
+    assert "no column `absent`" in finish({"data.prompt_column": "absent"})["error"]

@@ -7,8 +7,8 @@ import pytest
 from safetensors import safe_open
 
 from tests.e2e import jobs, test_slurm
-from tests.e2e.jobs import CONFIGS, Bench, set_flags
-from tests.e2e.slurm import Slurm, why_not
+from tests.e2e.jobs import CONFIGS, set_flags
+from tests.e2e.slurm import needs_slurm
 
 pytestmark = pytest.mark.slow
 
@@ -61,21 +61,14 @@ def test_gsm8k_trains_on_this_host(bench):
 
 
 @needs_gsm8k
-@pytest.mark.skipif(why_not() is not None, reason=str(why_not()))
-def test_gsm8k_trains_on_slurm(build_dir, tmp_path):
-    slurm = Slurm()
-    bench = Bench(build_dir / "bin", tmp_path, slurm.variables)
-    bench.slurm = slurm
-    try:
-        slurm.start()
-        flags = ["--target", "slurm", "--set", "device=cpu", *FIVE_STEPS]
-        (run,) = test_slurm.submit_all(bench, *flags)
-        jobs.wait_until((run.path / "summary.json").exists, "the job to end")
-        run.finish()
-        check_five_steps(run)
-    finally:
-        slurm.close()
-        bench.close()
+@needs_slurm
+def test_gsm8k_trains_on_slurm(slurm_bench):
+    (run,) = test_slurm.submit_all(
+        slurm_bench, "--target", "slurm", "--set", "device=cpu", *FIVE_STEPS
+    )
+    jobs.wait_until((run.path / "summary.json").exists, "the job to end")
+    run.finish()
+    check_five_steps(run)
 
 
 def test_arithmetic_gains_twenty_points(bench):

@@ -10,15 +10,14 @@ import tomllib
 import psutil
 import pytest
 
-from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Bench, Run, set_flags, wait_until
-from tests.e2e.slurm import Slurm, why_not
+from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Run, set_flags, wait_until
+from tests.e2e.slurm import needs_slurm
 from tests.e2e.test_slurm import MAIN, submit_all
 from tests.e2e.test_slurm_plan import COSMOS_FILES
 from tests.language.test_cosmos import JOB
 from tests.language.test_jobs import SMALL, TINY
 
 PAIRS = {"policy.parallelism.tp_size": 2, "rollout.parallelism.tp_size": 2}
-needs_slurm = pytest.mark.skipif(why_not() is not None, reason=str(why_not()))
 
 
 def pids(status):
@@ -87,19 +86,6 @@ def test_ranks_are_started_by_hand_and_a_resume_may_change_their_layout(bench):
     assert (result.returncode, run.summary()["iteration"]) == (0, 10), result.stderr
 
 
-@pytest.fixture
-def cluster(build_dir, tmp_path):
-    slurm = Slurm()
-    bench = Bench(build_dir / "bin", tmp_path, slurm.variables)
-    bench.slurm = slurm
-    try:
-        slurm.start()
-        yield bench
-    finally:
-        slurm.close()
-        bench.close()
-
-
 def seats(run):
     """The node and the GPU of each rank, by its log's name."""
     paths = [*run.path.glob("logs/policy-*.log"), *run.path.glob("logs/rollout-*.log")]
@@ -108,11 +94,11 @@ def seats(run):
 
 
 @needs_slurm
-def test_a_replica_spans_two_nodes(cluster):
-    (cluster.folder / "job.toml").write_text(JOB.replace("tp_size = 1", "tp_size = 2"))
+def test_a_replica_spans_two_nodes(slurm_bench):
+    (slurm_bench.folder / "job.toml").write_text(JOB.replace("tp_size = 1", "tp_size = 2"))
     settings = {"device": "auto", "model.initialize": "random", "train.max_num_steps": 4}
     flags = ["--config-path", "job.toml", "--ngpu-per-node", 1, "--colocate", *set_flags(settings)]
-    (run,) = submit_all(cluster, *flags)
+    (run,) = submit_all(slurm_bench, *flags)
     assert run.finish()["env_steps"] == 4 * 3
     assert seats(run) == {
         "policy-0": ("n1", "0"),
@@ -124,15 +110,15 @@ def test_a_replica_spans_two_nodes(cluster):
 
 @pytest.mark.slow
 @needs_slurm
-def test_a_killed_step_takes_only_its_own_replica_with_it(cluster):
+def test_a_killed_step_takes_only_its_own_replica_with_it(slurm_bench):
     settings = SMALL | PAIRS | {"train.total_iterations": 10**6}
     flags = ["--config-path", CONFIGS / f"{TINY}.toml", "--ngpu-per-node", 4, *set_flags(settings)]
-    (run,) = submit_all(cluster, *flags, "--n-policy-replicas", 2)
+    (run,) = submit_all(slurm_bench, *flags, "--n-policy-replicas", 2)
     before = wait_for_ranks(run, 6)
     shown = psutil.Process(before["policy", 1, 1]).environ()["CUDA_VISIBLE_DEVICES"]
     assert shown == "3,0,1,2"
-    step, _ = cluster.slurm.steps(run.job)["policy-0-rank-1"]
-    cluster.slurm.call("scancel", "--signal=KILL", step)
+    step, _ = slurm_bench.slurm.steps(run.job)["policy-0-rank-1"]
+    slurm_bench.slurm.call("scancel", "--signal=KILL", step)
     after = wait_for_ranks(run, 6, without=[before["policy", 0, 1]])
     assert {slot[:2] for slot in before if after[slot] != before[slot]} == {("policy", 0)}
     run.wait_for_advance()
@@ -158,15 +144,15 @@ def eight_headed_model(folder):
 @needs_slurm
 @pytest.mark.skipif(not COSMOS_FILES.exists(), reason="Cosmos-RL's job files are not here")
 @pytest.mark.parametrize("pattern", ["qwen2-5-*.toml", "qwen3-*.toml"])
-def test_cosmos_rls_own_files_train_at_their_full_layout(cluster, pattern):
+def test_cosmos_rls_own_files_train_at_their_full_layout(slurm_bench, pattern):
     [file] = COSMOS_FILES.glob(pattern)
     rows = [
         {"question": f"{n}=", "answer": "#### 1", "prompt": f"{n}=", "result": "1"}
         for n in range(8)
     ]
-    (cluster.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (slurm_bench.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     settings = {
-        "policy.model_name_or_path": eight_headed_model(cluster.folder / "model"),
+        "policy.model_name_or_path": eight_headed_model(slurm_bench.folder / "model"),
         "model.initialize": "random",
         "train.train_policy.dataset.name": "rows.jsonl",
         "validation.dataset.name": "rows.jsonl",
@@ -178,7 +164,7 @@ def test_cosmos_rls_own_files_train_at_their_full_layout(cluster, pattern):
         "device": "auto",
     }
     flags = ["--ngpu-per-node", 8, *MAIN, "--config-path", file, *set_flags(settings)]
-    (run,) = submit_all(cluster, *flags)
+    (run,) = submit_all(slurm_bench, *flags)
     assert run.finish()["env_steps"] == 3 * 32
     assert "Restarting" not in run.batch_log.read_text()
 
