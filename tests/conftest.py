@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+# So that an assertion in a helper shows its values too. It must precede their import.
+pytest.register_assert_rewrite("tests")
+# ruff: noqa: E402
+
 from tests.e2e.jobs import PATIENCE_SECONDS, Bench
 from tests.e2e.slurm import Slurm
 from tests.rollout.bridge import Bridge

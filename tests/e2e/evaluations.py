@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 DEPLOY = Path(__file__).parent / "deploy"
+FFMPEG = shutil.which("ffmpeg") or str(Path(__file__).parents[2] / "tools/setup/ffmpeg")
 
 
 def evaluate(run, *flags):

@@ -11,8 +11,10 @@ from pathlib import Path
 import psutil
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
+COSMOS_FILES = Path(__file__).resolve().parents[3] / "shared/data/cosmos-rl"
 # Only a hang should reach it, even under a sanitizer on a busy machine.
 PATIENCE_SECONDS = 240
+MAIN = ["--n-policy-replicas", 1, "--n-rollout-replicas", 2]  # The main job's replicas.
 ENDLESS = {"train.total_env_steps": 10**12}
 
 

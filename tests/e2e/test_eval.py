@@ -12,10 +12,9 @@ from pathlib import Path
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.e2e.evaluations import evaluate, refusal, scores, train_drift
+from tests.e2e.evaluations import FFMPEG, evaluate, refusal, scores, train_drift
 from tests.e2e.jobs import ENDLESS, Bench, Run, wait_until
 
-FFMPEG = shutil.which("ffmpeg") or str(Path(__file__).parents[2] / "tools/setup/ffmpeg")
 # So high a rate makes the return fall as well as rise.
 UNSTEADY = {
     "train.total_iterations": 16,

@@ -1,30 +1,12 @@
 """The user's script, on the local target."""
 
-import json
 import shutil
 import subprocess
 
 from tests.e2e.jobs import Run, set_flags
+from tests.e2e.launchers import AWKWARD, LAUNCHER, launches, make_repo
 
 SHORT = set_flags({"train.total_iterations": 2})
-AWKWARD = ["a b", "", "it's", '"q"', "$HOME", "#x", "%j", "--seeds", "[1,2]", "a\\b\nc", "é"]
-LAUNCHER = """
-import json, os, sys
-import rewards
-print("LAUNCHED", json.dumps([rewards.VERSION, os.getcwd(), sys.argv[1:]]))
-"""
-
-
-def make_repo(folder):
-    (folder / "tools").mkdir(parents=True)
-    (folder / "tools/launch.py").write_text(LAUNCHER)
-    (folder / "rewards.py").write_text("VERSION = 1")
-    return folder
-
-
-def launches(run):
-    lines = [line.partition("LAUNCHED ")[2] for line in run.logs().splitlines()]
-    return [json.loads(line) for line in lines if line]
 
 
 def finish(bench, *flags, status="succeeded"):

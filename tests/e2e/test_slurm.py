@@ -14,13 +14,13 @@ import psutil
 import pytest
 
 from tests.e2e.dashboard import Page
-from tests.e2e.jobs import ENDLESS, Bench, Run, set_flags, wait_until
+from tests.e2e.jobs import ENDLESS, MAIN, Bench, Run, set_flags, wait_until
+from tests.e2e.launchers import AWKWARD, launches, make_repo
 from tests.e2e.slurm import Slurm, needs_slurm
-from tests.e2e.test_launcher import AWKWARD, launches, make_repo
+from tests.e2e.slurm_jobs import SlurmRun, submit_all
 
 pytestmark = needs_slurm
 
-MAIN = ["--n-policy-replicas", 1, "--n-rollout-replicas", 2]
 SHORT = {"train.total_iterations": 3}
 
 
@@ -44,65 +44,12 @@ def bench(build_dir, tmp_path, slurm):
     bench.close()
 
 
-class SlurmRun(Run):
-    def __init__(self, bench, path, job):
-        super().__init__(bench, path)
-        self.slurm = bench.slurm
-        self.job = job
-        self.batch_log = self.path / "logs/slurm.log"
-
-    def logs(self):
-        return super().logs() + (self.batch_log.read_text() if self.batch_log.exists() else "")
-
-    def field(self, name):
-        return self.slurm.field(self.job, name)
-
-    def wait_for_processes(self, count=4):
-        return self.wait_for(
-            lambda status: len(status["processes"]) == count and status["env_steps"] > 0,
-            "every process",
-        )["processes"]
-
-    def wait_for_restart(self, count=1):
-        def restarted():
-            assert not (self.path / "summary.json").exists(), self.logs()
-            return f"start {count + 1}, from iteration" in self.logs()
-
-        wait_until(restarted, "the job to start again")
-        return int(re.findall(r"start \d+, from iteration (\d+)", self.logs())[-1])
-
-    def finish(self, status="succeeded", state="COMPLETED", restarts=0):
-        ended = self.slurm.wait_for_end(self.job)
-        report = self.logs()
-        assert "Sanitizer" not in report and "runtime error" not in report, report
-        assert (ended, int(self.field("RestartCnt"))) == (state, restarts), report
-        assert self.summary()["status"] == self.status()["state"] == status, report
-        wait_until(lambda: not self.bench.processes(self.path), "the processes to end")
-        return self.summary()
-
-    def hold_learner(self):
-        """Keeps a short job from ending, however slow the test is."""
-        learner = psutil.Process(self.wait_for_processes()[1]["pid"])
-        learner.suspend()
-        return learner
-
-
 def before_each(bench, program, shell):
     """Has a submitted job run `shell` whenever it calls one of Slurm's programs."""
     shim = bench.folder / "shims" / program
     shim.parent.mkdir(exist_ok=True)
     shim.write_text(f'#!/bin/bash\n{shell}\nexec {shutil.which(program)} "$@"\n')
     shim.chmod(0o755)
-
-
-def submit_all(bench, *flags, variables=None):
-    result = bench.call("dispatch_job", *flags, variables=variables)
-    assert result.returncode == 0, result.stderr
-    paths = re.findall(r"^Run: (.*)$", result.stderr, re.MULTILINE)
-    jobs = [
-        re.fullmatch(r"Submitted batch job (\d+)", line)[1] for line in result.stdout.splitlines()
-    ]
-    return [SlurmRun(bench, path, job) for path, job in zip(paths, jobs, strict=True)]
 
 
 def submit(bench, settings, *flags):

@@ -2,12 +2,11 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
-COSMOS_FILES = Path(__file__).resolve().parents[3] / "shared/data/cosmos-rl"
-MAIN = ["--n-policy-replicas", 1, "--n-rollout-replicas", 2]
+from tests.e2e.jobs import COSMOS_FILES, MAIN
+
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
 TWO_NODES = [([0], list(range(8))), ([1], [0, 1, 2, 3]), ([1], [4, 5, 6, 7])]
 COSMOS_STYLE = """

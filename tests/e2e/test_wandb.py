@@ -11,14 +11,19 @@ import pytest
 
 from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Run, set_flags, wait_until
 from tests.e2e.slurm import needs_slurm
+from tests.e2e.tracking.checks import (
+    ON,
+    SHORT,
+    assert_each_row_once,
+    assert_nothing_is_left,
+    training_rows,
+)
 from tests.e2e.tracking.fixtures import bench, sdk, server, variables
 from tests.e2e.tracking.server import ENTITY, KEY
 
 __all__ = ["bench", "sdk", "server", "variables"]
 
 SLOW = pytest.mark.slow
-ON = {"wandb.project": "tests", "eval.episodes": 4}
-SHORT = ON | {"train.total_iterations": 3}
 SCORED = ON | {"eval.every_iterations": 2, "checkpoint.every_iterations": 2}
 # Long iterations, so that an endless job makes few rows.
 UNHURRIED = ON | ENDLESS | {"algorithm.steps_per_env": 1024, "policy.threads": 1}
@@ -29,28 +34,10 @@ def trial(run_id, values):
     return {"type": "run", "run_id": run_id, "program": "", "args": args}
 
 
-def training_rows(history):
-    rows = [row for row in history if "eval/mean_return" not in row]
-    return [{name: value for name, value in row.items() if name[0] != "_"} for row in rows]
-
-
 def scores(history):
     return [
         (row["env_steps"], row["eval/mean_return"]) for row in history if "eval/episodes" in row
     ]
-
-
-def assert_each_row_once(history, run):
-    steps = [row["_step"] for row in history]
-    assert steps == sorted(set(steps))
-    rows = [(row["env_steps"], row["loss/value"]) for row in training_rows(history)]
-    assert rows == [(row["env_steps"], row["loss/value"]) for row in run.metrics()]
-
-
-def assert_nothing_is_left(bench):
-    wait_until(lambda: not bench.processes(), "every process to end")
-    for path in bench.folder.rglob("*"):
-        assert not path.is_file() or KEY.encode() not in path.read_bytes(), path
 
 
 def warnings(output):

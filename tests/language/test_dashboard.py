@@ -2,7 +2,7 @@
 
 from tests.e2e.browser import chromium
 from tests.e2e.dashboard import Page
-from tests.language.test_jobs import SMALL, TINY, samples
+from tests.language.tiny_jobs import SMALL, TINY, samples
 
 SLOW_REWARD = """
 import time

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from tests.e2e.jobs import set_flags
-from tests.language.test_launch import NO_PYTHON, dispatch, program
+from tests.language.dispatching import NO_PYTHON, dispatch, program
 
 QWEN3_32B = {
     "model_type": "qwen3",

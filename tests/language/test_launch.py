@@ -11,29 +11,14 @@ import safetensors.numpy
 
 from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Run, set_flags, wait_until
 from tests.e2e.slurm import needs_slurm
+from tests.language.dispatching import NO_PYTHON, TINY, dispatch, program
 
-TINY = CONFIGS / "grpo/tiny.toml"
 BRIEF = {"train.total_iterations": 2, "algorithm.prompts_per_batch": 4, "eval.every_iterations": 0}
-NO_PYTHON = {"TROUPE_PYTHON": "/nowhere/python"}
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def dispatch(bench, settings, *flags, variables=None):
-    flags = ["--config-path", TINY, *set_flags(settings), *flags]
-    return bench.call("dispatch_job", *flags, variables=variables)
 
 
 def config_of(run):
     return tomllib.loads((run / "config.toml").read_text())
-
-
-def program(folder, name, script):
-    """Variables under which `name` is this shell script."""
-    path = folder / "bin" / name
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{script}\n")
-    path.chmod(0o755)
-    return {"PATH": f"{path.parent}:{os.environ['PATH']}"}
 
 
 def submit(bench, settings, *flags, variables=None):

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from tests.language import reference_algorithms
-from tests.language.test_algorithms import A2C, DDPG, DQN, ON_POLICY, SAC, TD3, Space, compare
+from tests.language.algorithm_driver import A2C, DDPG, DQN, ON_POLICY, SAC, TD3, Space, compare
 
 # A row has a number, two stacked frames with their channels last, a choice of three, and an image
 # with its channels first.

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from tests.e2e import jobs, test_slurm
-from tests.e2e.jobs import CONFIGS, set_flags
+from tests.e2e import jobs
+from tests.e2e.jobs import CONFIGS, MAIN, set_flags
 from tests.e2e.slurm import needs_slurm
+from tests.e2e.slurm_jobs import submit_all
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +17,7 @@ LAUNCHERS = CONFIGS.parent / "tools/dataset"
 GSM8K = Path(__file__).resolve().parents[3] / "shared/data/gsm8k"
 FIVE_STEPS = [
     *("--config-path", CONFIGS / "grpo/gsm8k.toml"),
-    *test_slurm.MAIN,
+    *MAIN,
     *set_flags(
         {
             "algorithm.prompts_per_batch": 2,
@@ -63,16 +64,14 @@ def test_gsm8k_trains_on_this_host(bench):
 @needs_gsm8k
 @needs_slurm
 def test_gsm8k_trains_on_slurm(slurm_bench):
-    (run,) = test_slurm.submit_all(
-        slurm_bench, "--target", "slurm", "--set", "device=cpu", *FIVE_STEPS
-    )
+    (run,) = submit_all(slurm_bench, "--target", "slurm", "--set", "device=cpu", *FIVE_STEPS)
     jobs.wait_until((run.path / "summary.json").exists, "the job to end")
     run.finish()
     check_five_steps(run)
 
 
 def test_arithmetic_gains_twenty_points(bench):
-    flags = ["--config-path", CONFIGS / "grpo/arithmetic.toml", *test_slurm.MAIN]
+    flags = ["--config-path", CONFIGS / "grpo/arithmetic.toml", *MAIN]
     job = bench.dispatch(*flags, LAUNCHERS / "arithmetic.py")
     after = job.finish()["eval"]
     before = job.metrics()[0]

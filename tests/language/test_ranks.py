@@ -10,12 +10,11 @@ import tomllib
 import psutil
 import pytest
 
-from tests.e2e.jobs import CONFIGS, PATIENCE_SECONDS, Run, set_flags, wait_until
+from tests.e2e.jobs import CONFIGS, COSMOS_FILES, MAIN, PATIENCE_SECONDS, Run, set_flags, wait_until
 from tests.e2e.slurm import needs_slurm
-from tests.e2e.test_slurm import MAIN, submit_all
-from tests.e2e.test_slurm_plan import COSMOS_FILES
-from tests.language.test_cosmos import JOB
-from tests.language.test_jobs import SMALL, TINY
+from tests.e2e.slurm_jobs import submit_all
+from tests.language.cosmos_jobs import JOB
+from tests.language.tiny_jobs import SMALL, TINY
 
 PAIRS = {"policy.parallelism.tp_size": 2, "rollout.parallelism.tp_size": 2}
 

@@ -10,7 +10,7 @@ import torch
 from tests.e2e.jobs import CONFIGS, Bench, is_gone, wait_until
 from tests.language.checkpoints import read_checkpoint
 from tests.language.models import make_model
-from tests.language.test_jobs import TINY, noisy, samples
+from tests.language.tiny_jobs import TINY, noisy, samples
 
 slow = pytest.mark.slow
 # With this epsilon a step is nearly proportional to the gradient, so that rounding stays rounding.

@@ -6,8 +6,8 @@ import pytest
 
 from tests.e2e.tracking.fixtures import bench, sdk, server, variables
 from tests.e2e.tracking.server import ENTITY
-from tests.language.test_cosmos import JOB, dispatch, finished
-from tests.language.test_jobs import TINY, noisy
+from tests.language.cosmos_jobs import JOB, dispatch, finished
+from tests.language.tiny_jobs import TINY, noisy
 
 __all__ = ["bench", "sdk", "server", "variables"]
 pytestmark = pytest.mark.slow

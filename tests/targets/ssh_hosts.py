@@ -20,7 +20,7 @@ import psutil
 import pytest
 
 from tests.e2e.jobs import wait_until
-from tests.e2e.test_hosts import Network
+from tests.e2e.network import Network
 
 ROOT = Path(__file__).resolve().parents[2]
 SSHD = "/usr/sbin/sshd"

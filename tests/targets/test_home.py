@@ -11,9 +11,8 @@ import psutil
 import pytest
 
 from tests.e2e.dashboard import Page
-from tests.e2e.evaluations import evaluate, refusal
+from tests.e2e.evaluations import FFMPEG, evaluate, refusal
 from tests.e2e.jobs import ENDLESS, PATIENCE_SECONDS, Run, set_flags, wait_until
-from tests.e2e.test_eval import FFMPEG
 from tests.targets import verbs
 from tests.targets.verbs import SHORT, local_checksum
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.test_wandb import SHORT, assert_each_row_once, assert_nothing_is_left
+from tests.e2e.tracking.checks import SHORT, assert_each_row_once, assert_nothing_is_left
 from tests.e2e.tracking.fixtures import bench, sdk, server, variables
 from tests.targets.loopback import use_loopback
 

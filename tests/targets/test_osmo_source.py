@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.jobs import wait_until
-from tests.targets.test_osmo import KEY, ODD_TEXT, STANDINGS, engine_in
+from tests.targets.osmo_cases import KEY, ODD_TEXT, STANDINGS, engine_in
 from troupe._errors import NetworkError
 from troupe._targets.engine import Phase, RefusedError
 from troupe._targets.osmo import client
