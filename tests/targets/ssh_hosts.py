@@ -302,3 +302,8 @@ class SshHosts:
 
     def is_clear(self):
         return not any(host.leftovers() for host in self.hosts)
+
+
+def kill(process):
+    process.kill()
+    wait_until(lambda: not process.is_running(), "the node to die")
