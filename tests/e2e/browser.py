@@ -1,6 +1,5 @@
 """Drives a real headless Chromium, over the pipe of its DevTools protocol."""
 
-import base64
 import contextlib
 import itertools
 import json
@@ -122,9 +121,6 @@ class Browser:
     def set_scheme(self, scheme):
         feature = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[feature])
-
-    def screenshot(self, path):
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
     def close(self):
         os.killpg(self._process.pid, signal.SIGKILL)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import socket
 import stat
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ import psutil
 import pytest
 
 from tests.e2e.jobs import PATIENCE_SECONDS, wait_until, without_slurm
+from tests.e2e.ports import free_ports
 
 PROGRAMS = ["munged", "slurmctld", "slurmd", "sbatch", "srun", "scontrol", "squeue", "scancel"]
 # The names do not resolve, so a job must ask Slurm for the addresses.
@@ -63,14 +63,6 @@ def _why_not():
 
 
 needs_slurm = pytest.mark.skipif(_why_not() is not None, reason=str(_why_not()))
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for each in sockets:
-            each.bind(("127.0.0.1", 0))
-        return [each.getsockname()[1] for each in sockets]
 
 
 class Slurm:

@@ -29,7 +29,7 @@ class Killed(BaseException):
 
 class Machine:
     def __init__(self, order):
-        self.order, self.port = order, order.id
+        self.port = order.id
         self.alive = True
         self.error = None  # What ssh says of it.
         self.started_at = None

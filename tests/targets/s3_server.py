@@ -6,7 +6,6 @@ import hmac
 import http.client
 import os
 import secrets
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
 from tests.e2e.jobs import PATIENCE_SECONDS, wait_until
+from tests.e2e.ports import free_ports
 
 HERE = Path(__file__).resolve().parent
 REGION = "test-region-1"
@@ -33,8 +33,7 @@ class S3Server:
         self._folder = folder
         self._process = None
         self.key_id, self.secret = secrets.token_hex(8), f"{secrets.token_hex(12)}/+:x"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_ports(1)[0]}"
         self.endpoint = f"http://{self.address}"
 
     def variables(self):

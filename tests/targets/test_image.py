@@ -5,7 +5,6 @@ import io
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tarfile
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.jobs import wait_until
+from tests.e2e.ports import free_ports, listens
 from tests.targets.drafts import draft
 from troupe._errors import InputError
 from troupe._targets import image, main
@@ -171,22 +171,20 @@ def test_only_rebuild_builds_and_it_pins_the_job(builders, tmp_path):
 def registry(tmp_path):
     if not (program := shutil.which("docker-registry")):
         pytest.skip("needs Debian's docker-registry")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
-    host = f"127.0.0.1:{address[1]}"
+    [port] = free_ports(1)
+    host = f"127.0.0.1:{port}"
     storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
     config = tmp_path / "registry.yml"
     config.write_text(json.dumps({"version": "0.1", "storage": storage, "http": {"addr": host}}))
 
-    def listens():
+    def is_up():
         assert server.poll() is None, (tmp_path / "registry.log").read_text()
-        with socket.socket() as client:
-            return client.connect_ex(address) == 0
+        return listens(port)
 
     with (tmp_path / "registry.log").open("w") as log:
         server = subprocess.Popen([program, "serve", config], stdout=log, stderr=log)
     try:
-        wait_until(listens, "the registry")
+        wait_until(is_up, "the registry")
         yield host
     finally:
         server.kill()

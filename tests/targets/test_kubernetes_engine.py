@@ -151,17 +151,17 @@ def test_it_says_what_this_host_lacks(engine, monkeypatch, tmp_path):
         engine(secrets=["HF_TOKEN"]).approve(yes=False, runs=1)
 
 
-def state(phase, *conditions, born="2", **states):
-    return {"phase": phase, "conditions": conditions, "born": born, "states": states}
+def state(phase, *conditions, **states):
+    return {"phase": phase, "conditions": conditions, "born": "2", "states": states}
 
 
 def condition(kind, status="True", reason=""):
     return {"type": kind, "status": status, "reason": reason}
 
 
-def ended(code, *conditions, reason="Error", born="2"):
+def ended(code, *conditions, reason="Error"):
     end = {"exitCode": code, "reason": reason, "finishedAt": "3"}
-    return state("Failed" if code else "Succeeded", *conditions, born=born, terminated=end)
+    return state("Failed" if code else "Succeeded", *conditions, terminated=end)
 
 
 UP = {"startedAt": "2"}

@@ -2,13 +2,13 @@
 
 import json
 import shlex
-import socket
 import subprocess
 import urllib.request
 
 import pytest
 
 from tests.e2e.jobs import ENDLESS, set_flags, wait_until
+from tests.e2e.ports import listens
 from tests.targets import verbs
 from tests.targets.osmo_service import Service
 
@@ -68,13 +68,9 @@ def test_the_lead_s_dashboard_is_forwarded(bench, osmo):
     with open(status["dashboard"]["token_file"]) as file:
         headers = {"Authorization": f"Bearer {file.read().strip()}"}
 
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     with subprocess.Popen(command, env={"PATH": osmo.path}) as forward:
         try:
-            wait_until(listens, "the port forward")
+            wait_until(lambda: listens(port), "the port forward")
             request = urllib.request.Request(f"http://127.0.0.1:{port}/metrics", headers=headers)
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as page:
                 assert b"env_steps" in page.read()

@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.jobs import wait_until
+from tests.e2e.ports import free_ports, listens
 from tests.targets.osmo_cases import KEY, ODD_TEXT, STANDINGS, engine_in
 from troupe._errors import NetworkError
 from troupe._targets.engine import Phase, RefusedError
@@ -22,16 +22,11 @@ from troupe._targets.osmo import client
 pytestmark = pytest.mark.slow
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 class RealOsmo:
     def __init__(self, source, programs, folder, stack):
         self.source, self.python, self.folder = source, programs / "python", folder
         self._stack = stack
-        port, postgres, redis = free_port(), free_port(), free_port()
+        port, postgres, redis = free_ports(3)
 
         # PostgreSQL refuses to run as root.
         data = stack.enter_context(tempfile.TemporaryDirectory())
@@ -71,12 +66,11 @@ class RealOsmo:
         self._stack.enter_context(process)
         self._stack.callback(os.killpg, process.pid, ending)
 
-        def listens():
+        def is_up():
             assert process.poll() is None, log.read_text()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
+            return listens(port)
 
-        wait_until(listens, argv[0])
+        wait_until(is_up, argv[0])
         return process
 
     def report(self, *words):

@@ -62,10 +62,10 @@ def test_a_damaged_line_and_a_value_that_is_not_finite_are_passed_over(tmp_path)
     assert rows == [(1, {"iteration": 1}), (3, {"iteration": 3, "a": 1})]
 
 
-def save(run, iteration, checksum, ranks=2):
+def save(run, iteration, checksum):
     folder = run / f"checkpoints/iteration_{iteration}"
     folder.mkdir(parents=True)
-    shards = [f"state-epoch1-rank{rank}-of-{ranks}.safetensors" for rank in range(ranks)]
+    shards = [f"state-epoch1-rank{rank}-of-2.safetensors" for rank in range(2)]
     for name in [*shards, "state-epoch0.safetensors"]:
         (folder / name).write_text(name + checksum)
     manifest = {"weights_checksum": checksum, "shards": [{"file": name} for name in shards]}

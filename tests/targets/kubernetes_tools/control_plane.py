@@ -5,23 +5,17 @@ import http.client
 import json
 import re
 import secrets
-import socket
 import ssl
 import subprocess
 from pathlib import Path
 
 from tests.e2e.jobs import PATIENCE_SECONDS, wait_until
+from tests.e2e.ports import free_ports
 from troupe._targets.programs import die_with_parent
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 _CONTROLLERS = "job,garbagecollector,ttl-after-finished,endpointslice,serviceaccount,resourcequota"
-
-
-def _free_ports(count):
-    with contextlib.ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
 
 
 class ControlPlane:
@@ -34,7 +28,7 @@ class ControlPlane:
         self.certificate, self.key = folder / "server.crt", folder / "server.key"
         self._tokens = {user: secrets.token_hex(16) for user in ("admin", "trainer")}
         self._processes = []
-        self._port, *self._etcd_ports = _free_ports(3)
+        self._port, *self._etcd_ports = free_ports(3)
 
     def start(self):
         subprocess.run(

@@ -103,9 +103,9 @@ class Cluster:
         self.add_node("worker")
         self.wait_for_nodes()
 
-    def add_node(self, name, *more, cpus=2, gpus=0, variables=None):
+    def add_node(self, name, *more, gpus=0, variables=None):
         pod, usual = add_pod(self.pods, name)
-        words = start_words(pod, self.nodes[0] if self.nodes else pod, cpus=cpus, gpus=gpus)
+        words = start_words(pod, self.nodes[0] if self.nodes else pod, cpus=2, gpus=gpus)
         usual |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.token}
         pod.start([*words, *more], usual | (variables or {}))
         self.nodes.append(pod)
