@@ -76,6 +76,7 @@ def test_the_page_follows_a_live_job_through_its_faults(job, browser):
     write_sample(job.path, 1, MARKUP)
     browser.wait_for_text("samples", MARKUP)
     assert browser.value(NO_MARKUP)
+    assert browser.requests
     assert all(url.startswith((page.url, "data:")) for url in browser.requests)
     assert not browser.problems
 
@@ -219,6 +220,7 @@ def report(bench, browser, *runs):
     assert result.returncode == 0, result.stderr
     url = (bench.folder / "report.html").as_uri()
     browser.open(url)
+    assert browser.requests
     assert all(each.startswith((url, "data:")) for each in browser.requests)
 
 

@@ -171,6 +171,7 @@ def test_a_package_manager_does_not_outlive_the_caller(guests):
     guest.send("inspect")
     wait_until((guests.folder / "solving").exists, "the package manager to start")
     processes = [each.pid for each in guest.descendants()]
+    assert processes
     guest.process.terminate()
     wait_until(lambda: all(map(is_gone, processes)), "the processes to end")
 
