@@ -122,20 +122,20 @@ class Folder:
     def save_record(self) -> None:
         write_json(self.path / _RECORD, dataclasses.asdict(self.record))
 
-    def home(self, number: int) -> Path:
+    def trial_path(self, number: int) -> Path:
         return self.path / f"trial-{number:03}"
 
     def run(self, trial: Trial) -> Path | None:
-        return self.home(trial.number) / trial.run if trial.run else None
+        return self.trial_path(trial.number) / trial.run if trial.run else None
 
     def save(self, trial: Trial) -> None:
-        self.home(trial.number).mkdir(exist_ok=True)
-        write_json(self.home(trial.number) / _RECORD, dataclasses.asdict(trial))
+        self.trial_path(trial.number).mkdir(exist_ok=True)
+        write_json(self.trial_path(trial.number) / _RECORD, dataclasses.asdict(trial))
 
     def load_trials(self) -> list[Trial]:
         trials: list[Trial] = []
         for number in range(1, len(list(self.path.glob(f"trial-*/{_RECORD}"))) + 1):
-            if not (path := self.home(number) / _RECORD).exists():
+            if not (path := self.trial_path(number) / _RECORD).exists():
                 raise InputError(f"{path} is missing; put it back, or start a new sweep")
             trial = self._load(path, Trial)
             trial.state, trial.stop = State(trial.state), trial.stop and Stop(trial.stop)

@@ -30,7 +30,7 @@ class Job:
     def __init__(self, trial: Trial, spec: Spec, folder: Folder, programs: Programs) -> None:
         self.trial = trial
         self._spec, self._folder, self._programs = spec, folder, programs
-        self._home = folder.home(trial.number)
+        self._trial_path = folder.trial_path(trial.number)
         self._launch: subprocess.Popen[bytes] | None = None
         self._cancel: subprocess.Popen[bytes] | None = None
         self._history: History | None = None
@@ -51,7 +51,14 @@ class Job:
             return
         trial = self.trial
         name = f"{self._folder.record.name}-trial{trial.number}"
-        more = ["--detach", "--json", "--output-root-path", str(self._home), "--job-name", name]
+        more = [
+            "--detach",
+            "--json",
+            "--output-root-path",
+            str(self._trial_path),
+            "--job-name",
+            name,
+        ]
         run = self._folder.run(trial)
         if run and any(run.glob("checkpoints/*/manifest.json")):
             command = command.take("--init-from")[1]
@@ -107,18 +114,18 @@ class Job:
 
     @property
     def _answer(self) -> Path:
-        return self._home / ".dispatch.json"
+        return self._trial_path / ".dispatch.json"
 
     @property
     def _log(self) -> Path:
-        return self._home / "dispatch.log"
+        return self._trial_path / "dispatch.log"
 
     def _enter(self, state: State, error: str | None = None) -> None:
         self.trial.state, self.trial.error = state, error
         self._folder.save(self.trial)
 
     def _newest_run(self) -> str | None:
-        runs = [path.parent for path in self._home.glob("*/config.toml")]
+        runs = [path.parent for path in self._trial_path.glob("*/config.toml")]
         return max((run.name for run in runs if not run.is_symlink()), default=None)
 
     def _poll_start(self) -> None:
