@@ -19,6 +19,7 @@
 #include "tools/evaluate/video.h"
 #include "tools/job/interrupts.h"
 #include "tools/job/run_folder.h"
+#include "tools/remote/errand_files.h"
 #include "tools/remote/home/luggage.h"
 #include "tools/remote/home/order.h"
 #include "tools/remote/home/standing.h"

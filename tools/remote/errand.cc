@@ -8,12 +8,11 @@
 #include "runtime/protocol/timing.h"
 #include "tools/job/interrupts.h"
 #include "tools/job/stand_ins.h"
+#include "tools/remote/errand_files.h"
 
 namespace troupe::remote {
 namespace {
 
-constexpr std::string_view kErrandLog = "logs/errand.log";
-constexpr std::string_view kErrandFiles = "errand";
 constexpr auto kDurable = Store::Durability::kSurvivesPowerLoss;
 
 }  // namespace
@@ -24,9 +23,9 @@ absl::Status RunErrand(const Node& lead, const std::vector<std::string>& words,
   TROUPE_RETURN_IF_ERROR(store.Remove(kErrandFiles));
   std::error_code ignored;
   std::filesystem::create_directory(lead.folder / kErrandFiles, ignored);
-  Command command = {
-      .argv = {"/bin/sh", "-c", R"(exec "$0" "$@" > errand.out)", SiblingProgram("troupe")},
-      .folder = lead.folder};
+  Command command = {.argv = {"/bin/sh", "-c", absl::StrCat(R"(exec "$0" "$@" > )", kErrandOutput),
+                              SiblingProgram("troupe")},
+                     .folder = lead.folder};
   command.argv.insert(command.argv.end(), words.begin(), words.end());
   TROUPE_ASSIGN_OR_RETURN(const pid_t pid, Spawn(command, store.Describe(kErrandLog)));
   std::optional<Death> death;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -9,9 +8,6 @@
 #include "tools/remote/node.h"
 
 namespace troupe::remote {
-
-// Holds the errand's exit status, once it has ended.
-inline constexpr std::string_view kErrandStatus = "errand.status";
 
 // Runs `troupe WORDS...` in the lead's folder, and writes kErrandStatus. An interrupt is Cancelled,
 // and leaves it to be run again.

@@ -12,6 +12,7 @@
 #include "controller/dashboard/timeline.h"
 #include "runtime/store/checkpoint.h"
 #include "runtime/store/run_files.h"
+#include "tools/remote/errand_files.h"
 #include "tools/remote/files.h"
 
 namespace troupe::remote {
@@ -69,8 +70,8 @@ bool IsResult(std::string_view path) {
   return IsAppended(path) ||
          IsAmong(path,
                  {run_files::kConfig, run_files::kInitialWeights, run_files::kStatus,
-                  run_files::kSummary, "errand.out", "errand.status"},
-                 {run_files::kCheckpoints, run_files::kSamples, "recordings", "errand"});
+                  run_files::kSummary, kErrandOutput, kErrandStatus},
+                 {run_files::kCheckpoints, run_files::kSamples, "recordings", kErrandFiles});
 }
 
 bool IsPrunable(std::string_view path) {

@@ -15,6 +15,7 @@
 #include "tools/job/interrupts.h"
 #include "tools/remote/crew.h"
 #include "tools/remote/errand.h"
+#include "tools/remote/errand_files.h"
 #include "tools/remote/file_kinds.h"
 #include "tools/remote/files.h"
 #include "tools/remote/job_file.h"

@@ -12,6 +12,7 @@
 #include "runtime/store/run_files.h"
 #include "runtime/store/s3_store.h"
 #include "tools/remote/errand.h"
+#include "tools/remote/errand_files.h"
 #include "tools/remote/files.h"
 
 namespace troupe::remote {

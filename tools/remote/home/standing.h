@@ -15,11 +15,6 @@
 namespace troupe::remote {
 
 inline constexpr std::string_view kTenderLog = ".target/tender.log";
-// An errand's exit status, what it printed, and the folder of its files.
-inline constexpr std::string_view kErrandStatus = "errand.status";
-inline constexpr std::string_view kErrandOutput = "errand.out";
-inline constexpr std::string_view kErrandLog = "logs/errand.log";
-inline constexpr std::string_view kErrandFiles = "errand";
 
 struct Standing {
   // Whether the engine may hold anything of the job.

@@ -16,6 +16,7 @@
 #include "runtime/store/run_files.h"
 #include "tools/job/display.h"
 #include "tools/job/interrupts.h"
+#include "tools/remote/errand_files.h"
 #include "tools/remote/files.h"
 #include "tools/remote/home/standing.h"
 
