@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "models/language/chunks.h"
 #include "models/language/split.h"
 #include "runtime/config/budget.h"
 
@@ -18,12 +19,6 @@ constexpr double kProgramBytes = kGibibyte;
 constexpr double kGpuRuntimeBytes = 2 * kGibibyte;
 // Where data.max_prompt_tokens does not say.
 constexpr int64_t kUsualPromptTokens = 1024;
-// As models/language/libtorch has them: the logits of a chunk, and the tokens of a prefill.
-constexpr double kCpuChunk = 1 << 24;
-constexpr double kGpuChunk = 1 << 26;
-constexpr double kPrefillTokens = 4096;
-// For the backward pass. The one in hand, with its temporaries, is three more.
-constexpr double kKeptChunks = 4;
 
 class Estimator {
  public:
@@ -50,7 +45,7 @@ class Estimator {
                              ? kFloat * model_.hidden
                              : element_ * LayerValues() + (kFloat - element_) * 2 * model_.hidden;
     const double logits = tokens * Vocabulary();
-    const double chunk = on_gpu_ ? kGpuChunk : kCpuChunk;
+    const double chunk = on_gpu_ ? language::kGpuChunk : language::kCpuChunk;
     RankMemory memory = Parts({
         .gradients = kFloat * trained,
         .optimiser = moments,
@@ -59,7 +54,9 @@ class Estimator {
         .gathered = Gathered(),
         // The layer in hand is held with its gradients, mostly in float32.
         .activations = tokens * (saved * model_.layers + 2 * kFloat * LayerValues()),
-        .logits = kFloat * (std::min(kKeptChunks * chunk, logits) + 3 * std::min(chunk, logits)),
+        // The chunk in hand, with its temporaries, is three more than those that are kept.
+        .logits = kFloat *
+                  (std::min(language::kKeptChunks * chunk, logits) + 3 * std::min(chunk, logits)),
     });
     // The old snapshot is held until the new one is whole, and one before them may still be saved.
     memory.host = 3 * (master + moments) + (Versions() + 1) * element_ * trained;
@@ -74,7 +71,7 @@ class Estimator {
         config_.eval().episodes() > 0 &&
         (data.validation_size() > 0 || data.has_validation_path() || data.has_validation_split());
     const double sequences = validates ? most : std::min(most, BatchSize(config_));
-    const double prefill = std::max(kPrefillTokens, Sequence());
+    const double prefill = std::max<double>(language::kPrefillTokens, Sequence());
     RankMemory memory = Parts({
         .activations = element_ * prefill * 2 * LayerValues(),
         // The logits, their log-softmax and its exponential, and running sums in float64.

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "models/language/chunks.h"
 #include "models/language/libtorch/guard.h"
 #include "models/language/libtorch/module.h"
 #include "models/language/libtorch/sampler.h"
@@ -19,8 +20,6 @@
 
 namespace troupe::language {
 namespace {
-
-constexpr int64_t kPrefillTokens = 4096;  // At once, unless one prompt has more.
 
 // ---- The cache ----
 

@@ -6,16 +6,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "models/language/chunks.h"
+
 namespace troupe::language {
-namespace {
-
-// Logits are computed this many at a time: 64 MiB on the CPU, and 256 MiB on a GPU.
-constexpr int64_t kCpuChunk = 1 << 24;
-constexpr int64_t kGpuChunk = 1 << 26;
-// The backward pass finds this many chunks kept, and computes the others again.
-constexpr int64_t kKeptChunks = 4;
-
-}  // namespace
 
 Head::Head(const Transformer& transformer, const TrainingSpec& training, Linear value,
            at::Tensor hidden, const std::vector<int64_t>& targets)
