@@ -1,20 +1,15 @@
 #include "runtime/python/interpreter.h"
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/base/variable.h"
 #include "runtime/config/carried.h"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 std::string Interpreter(const std::string& executable) {
   std::error_code ignored;

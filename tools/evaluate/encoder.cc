@@ -4,11 +4,11 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "runtime/base/status.h"
+#include "runtime/base/variable.h"
 #include "runtime/process/child.h"
 #include "runtime/process/event_loop.h"
 
@@ -20,10 +20,7 @@ namespace fs = std::filesystem;
 // Long enough for ./run to fetch FFmpeg, the first time.
 constexpr absl::Duration kPatience = absl::Minutes(30);
 
-std::string Program() {
-  const char* named = std::getenv("TROUPE_FFMPEG");
-  return named != nullptr && *named != '\0' ? named : "ffmpeg";
-}
+std::string Program() { return VariableOr("TROUPE_FFMPEG", "ffmpeg"); }
 
 }  // namespace
 

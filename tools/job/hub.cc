@@ -14,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "runtime/base/status.h"
+#include "runtime/base/variable.h"
 #include "runtime/config/text.h"
 #include "runtime/process/child.h"
 #include "runtime/store/descriptor.h"
@@ -24,11 +25,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kDownloadSeconds = 5;
-
-std::string Variable(const char* name, const char* fallback = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : fallback;
-}
 
 // Empty if the file cannot be read.
 std::string FirstWord(const fs::path& file) {
@@ -116,7 +112,7 @@ absl::StatusOr<language::Architecture> FindArchitecture(const ModelConfig& model
   if (mkdtemp(folder.data()) == nullptr) return absl::ErrnoToStatus(errno, "cannot make " + folder);
   const absl::Cleanup remove = [&] { fs::remove_all(folder, ignored); };
   const std::string url = absl::StrCat(
-      absl::StripSuffix(Variable("HF_ENDPOINT", "https://huggingface.co"), "/"), "/", name,
+      absl::StripSuffix(VariableOr("HF_ENDPOINT", "https://huggingface.co"), "/"), "/", name,
       "/resolve/", absl::StrReplaceAll(revision, {{"/", "%2F"}}), "/config.json");
   TROUPE_RETURN_IF_ERROR(
       Annotate(Download(url, folder + "/config.json"), absent + ", and the hub did not supply it"));

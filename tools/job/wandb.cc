@@ -1,11 +1,11 @@
 #include "tools/job/wandb.h"
 
 #include <atomic>
-#include <cstdlib>
 #include <future>
 #include <iostream>
 
 #include "runtime/base/status.h"
+#include "runtime/base/variable.h"
 #include "runtime/config/config.h"
 #include "runtime/config/text.h"
 #include "runtime/python/guest.h"
@@ -25,11 +25,6 @@ constexpr char kLink[] = "wandb/run.json";
 constexpr absl::Duration kSlack = absl::Seconds(30);
 constexpr auto kLook = std::chrono::milliseconds(50);
 constexpr int kLooksBeforeNotice = 100;
-
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 bool IsWanted(const WandbConfig& wandb, const fs::path& run) {
   if (!wandb.has_mode() && Variable("WANDB_MODE") == "disabled") return false;

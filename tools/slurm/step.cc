@@ -14,6 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "runtime/base/variable.h"
 #include "runtime/process/child.h"
 #include "runtime/rpc/address.h"
 #include "tools/job/run_folder.h"
@@ -22,11 +23,6 @@ namespace troupe::slurm {
 namespace {
 
 constexpr char kVisible[] = "CUDA_VISIBLE_DEVICES";
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 // Slurm's own names for them, which under cgroups are not the node's numbers.
 std::vector<std::string> GrantedGpus() {
