@@ -53,7 +53,7 @@ troupe_library(dispatch_main
 troupe_library(troupe_main
                SOURCES troupe/download.cc troupe/eval.cc troupe/export.cc troupe/export_model.cc
                        troupe/report.cc
-                       troupe/logs.cc troupe/main.cc troupe/roles.cc troupe/steer.cc
+                       troupe/logs.cc troupe/main.cc troupe/roles.cc troupe/steer.cc troupe/findings.cc troupe/status.cc
                        troupe/export_weights.cc
                DEPS troupe_controller troupe_evaluate troupe_export troupe_language
                     troupe_language_merger

@@ -1,21 +1,15 @@
-// troupe status, cancel and scale.
-
-#include <unistd.h>
+// troupe cancel and scale.
 
 #include <algorithm>
 #include <iostream>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
-#include "controller/dashboard/link.h"
 #include "runtime/config/config.h"
-#include "runtime/data/json.h"
 #include "runtime/protocol/timing.h"
-#include "runtime/store/file_lock.h"
 #include "runtime/store/run_files.h"
-#include "tools/job/display.h"
 #include "tools/job/run_folder.h"
-#include "tools/slurm/resume.h"
+#include "tools/troupe/findings.h"
 #include "tools/troupe/verbs.h"
 #include "tools/troupe/watch.h"
 
@@ -24,70 +18,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr absl::Duration kControllerLate = absl::Seconds(2);
-
-struct Findings {
-  RunStatus status;
-  absl::StatusOr<RunSummary> summary;
-  std::optional<slurm::Standing> standing;
-};
-
-void WaitFor(std::string whom, std::string why, RunStatus& status) {
-  status.waiting_for = {std::move(whom)};
-  status.waiting_reason = std::move(why);
-}
-
-// status.json, corrected for what a controller cannot say of itself.
-Findings Examine(const fs::path& run, const Store& store) {
-  Watch watch(run);
-  // In this order, a job that ends meanwhile is not taken for an interrupted one.
-  const bool alive = watch.IsAlive();
-  const bool running = IsRunning(run);
-  Findings found = {ReadStatus(store).value_or(RunStatus()),
-                    alive ? ReadSummary(store) : ReadLatestSummary(store),
-                    running ? std::nullopt : watch.standing()};
-  RunStatus& status = found.status;
-  const fs::path lock = run / run_files::kControllerLock;
-  if (found.summary.ok()) {
-    MarkEnded(found.summary->status, status);
-    status.iteration = found.summary->iteration;
-    status.env_steps = found.summary->env_steps;
-  } else if (!alive) {
-    MarkEnded("interrupted", status);
-  } else if (found.standing && found.standing->waits()) {
-    MarkEnded("queued", status);
-    WaitFor("Slurm", found.standing->Describe(), status);
-  } else if (store.Exists(run_files::kQueued)) {
-    MarkEnded("queued", status);
-    WaitFor("an earlier seed", "they run in turn", status);
-  } else if (const auto sent = remote::FindJobFile(run).value_or(std::nullopt)) {
-    // Its controller and that one's lock are on a node.
-    remote::ShowQueue(remote::TargetOf(*sent), remote::ReadStanding(run), status);
-    if (status.state == "stopped" || status.state == "failed" || status.state == "succeeded")
-      MarkEnded("stopping", status);
-  } else if (status.state == "stopped" || status.state == "failed") {
-    status.state = "stopping";  // It may yet be requeued.
-  } else if (status.state.empty() || !status.processes.empty()) {
-    if (status.state.empty()) status.state = "starting";
-    const bool locked = FileLock::IsHeld(lock);
-    const bool late = absl::Now() - FileLock::LastTouch(lock) > kControllerLate;
-    if (late && watch.standing() && watch.standing()->info.state == "SUSPENDED") {
-      found.standing = watch.standing();
-      WaitFor("Slurm", found.standing->Describe(), status);
-    } else if (late || (running && !locked)) {
-      // Some file systems keep each host's locks to itself.
-      WaitFor(kController.slot.Name(), locked ? "silent" : "not running", status);
-      if (!locked) {
-        std::erase_if(status.processes, [](const auto& p) { return p.slot == kController.slot; });
-      }
-    }
-  }
-  return found;
-}
+// For the job's processes to let go of a run that has been withdrawn.
+constexpr absl::Duration kReleaseTimeout = absl::Seconds(2);
 
 absl::Status NotRunning(const fs::path& run, const Store& store) {
-  return absl::FailedPreconditionError(absl::StrCat(
-      "no job is running in ", run.string(), "; its state is ", Examine(run, store).status.state));
+  return absl::FailedPreconditionError(absl::StrCat("no job is running in ", run.string(),
+                                                    "; its state is ",
+                                                    ExamineRun(run, store).status.state));
 }
 
 // For a run that no process has taken up.
@@ -118,14 +55,6 @@ absl::Status AwaitStop(const fs::path& run, Store& store, Watch& watch) {
       "the job was asked to stop, but still runs; see troupe status");
 }
 
-std::string DescribeRemoteJob(const remote::JobFile& job, const remote::Standing& standing) {
-  const std::string phase = standing.phase == "removing" ? "being removed" : standing.phase;
-  return absl::StrCat(
-      "On ", remote::TargetOf(job), " as ", job.id, standing.is_held() ? ", which is " + phase : "",
-      standing.reason.empty() || standing.phase == "queued" ? "" : " (" + standing.reason + ")",
-      "\n", remote::DescribeFacts(standing.facts));
-}
-
 // How many replicas of the role have a GPU to go to; 0 for one on CPUs.
 int SeatsOf(const Plan& plan, wire::Role role) {
   return static_cast<int>(std::ranges::count_if(plan.replicas, [&](const Plan::Replica& replica) {
@@ -135,67 +64,12 @@ int SeatsOf(const Plan& plan, wire::Role role) {
 
 }  // namespace
 
-absl::Status ShowStatus(const fs::path& run, bool json) {
-  const std::unique_ptr<Store> store = OpenFolderStore(run);
-  const auto [status, summary, standing] = Examine(run, *store);
-  if (!absl::IsNotFound(summary.status())) TROUPE_RETURN_IF_ERROR(summary.status());
-  const std::optional<slurm::Record> record = slurm::ReadRecord(*store);
-  TROUPE_ASSIGN_OR_RETURN(const std::optional<remote::JobFile> sent, remote::FindJobFile(run));
-  const remote::Standing far = remote::ReadStanding(run);
-  const std::string far_lines = sent ? DescribeRemoteJob(*sent, far) : "";
-  // A job that died without a summary has left its files behind. A remote job's page is served by
-  // dispatch_job.
-  const bool has_page = sent ? IsRunning(run) : !status.processes.empty();
-  const auto link = has_page ? dashboard::ReadLink(*store) : std::nullopt;
-  if (json) {
-    Json fields = Json::parse(ToJson(status));
-    for (const char* for_supervisor : {"unresponsive", "notices", "notice_count"}) {
-      fields.erase(for_supervisor);
-    }
-    if (record) fields["slurm_job_id"] = record->job_id;
-    if (sent) {
-      fields["target"] = remote::TargetOf(*sent);
-      fields["target_job"] = {
-          {"id", sent->id}, {"phase", far.phase}, {"reason", far.reason}, {"facts", far.facts}};
-    }
-    if (link) {
-      fields["dashboard"] = {{"url", link->url()},
-                             {"host", link->node},
-                             {"token_file", store->Describe(dashboard::kTokenFile)}};
-    }
-    std::cout << DumpJson(fields, 2) << "\n";
-    return absl::OkStatus();
-  }
-  if (summary.ok()) {
-    std::cout << (sent && sent->errand
-                      ? absl::StrCat("The evaluation ", summary->status,
-                                     ".\nResults: ", run.string(), "\n")
-                      : DescribeSummary(*summary, KindOfRun(run), run, slurm::ResumeCommand(run)))
-              << far_lines;
-    if (!summary->error.empty()) std::cout << "Error: " << summary->error << "\n";
-    return absl::OkStatus();
-  }
-  std::cout << run.string() << ": " << status.state;
-  if (record && status.state != "queued") {
-    std::cout << "; "
-              << (standing ? standing->Describe() : absl::StrCat("Slurm job ", record->job_id));
-  }
-  std::cout << "\n" << ProgressLine(status, KindOfRun(run)) << "\n" << far_lines;
-  if (const auto saved = ListCheckpoints(*store);
-      status.state == "interrupted" && saved.ok() && !saved->empty()) {
-    std::cout << "To go on: " << slurm::ResumeCommand(run) << "\n";
-  }
-  if (link) std::cout << dashboard::DescribeLink(*store, *link, STDOUT_FILENO) << "\n";
-  if (!status.processes.empty()) std::cout << "\n" << ProcessTable(status.processes);
-  return absl::OkStatus();
-}
-
 absl::Status Cancel(const fs::path& run) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
   if (store->Exists(remote::kJobFile)) {
     TROUPE_RETURN_IF_ERROR(remote::Withdraw(run));
     // So that the run can be resumed as soon as this returns.
-    const absl::Time deadline = SteadyNow() + kControllerLate;
+    const absl::Time deadline = SteadyNow() + kReleaseTimeout;
     while (IsRunning(run) && SteadyNow() < deadline) absl::SleepFor(kTickPeriod);
     return ShowStatus(run, /*json=*/false);
   }
@@ -230,7 +104,7 @@ absl::Status Scale(const fs::path& run, std::optional<int> policy_replicas,
     return absl::InvalidArgumentError("give --n-policy-replicas, --n-rollout-replicas or both");
   }
   const std::unique_ptr<Store> store = OpenFolderStore(run);
-  const std::string state = Examine(run, *store).status.state;
+  const std::string state = ExamineRun(run, *store).status.state;
   if (state != "starting" && state != "running" && state != "evaluating")
     return NotRunning(run, *store);
   slurm::Record record = slurm::ReadRecord(*store).value_or(slurm::Record());
