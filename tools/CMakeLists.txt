@@ -46,7 +46,7 @@ troupe_library(sweep SOURCES troupe/sweep.cc DEPS troupe_job troupe_shell)
 
 # The programs are libraries, main included, so that tests can link them with environments added.
 troupe_library(dispatch_main
-               SOURCES dispatch/flags.cc dispatch/main.cc dispatch/run_in_turn.cc dispatch/runs.cc
+               SOURCES dispatch/flags.cc dispatch/main.cc dispatch/run_in_turn.cc dispatch/runs.cc dispatch/announce.cc dispatch/requests.cc
                        dispatch/submit.cc dispatch/dry_run.cc
                        dispatch/key_flags.cc dispatch/report.cc dispatch/send.cc dispatch/follower.cc
                DEPS troupe_dashboard troupe_gpu troupe_home troupe_slurm CLI11::CLI11)

@@ -9,6 +9,7 @@
 #include "runtime/process/event_loop.h"
 #include "runtime/protocol/timing.h"
 #include "runtime/store/run_files.h"
+#include "tools/dispatch/announce.h"
 #include "tools/dispatch/report.h"
 #include "tools/dispatch/targets.h"
 #include "tools/job/interrupts.h"

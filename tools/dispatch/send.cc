@@ -7,6 +7,7 @@
 #include "runtime/base/status.h"
 #include "runtime/protocol/timing.h"
 #include "runtime/store/run_files.h"
+#include "tools/dispatch/announce.h"
 #include "tools/dispatch/follower.h"
 #include "tools/dispatch/report.h"
 #include "tools/dispatch/targets.h"

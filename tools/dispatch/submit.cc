@@ -5,6 +5,7 @@
 #include "runtime/base/status.h"
 #include "runtime/data/json.h"
 #include "runtime/store/run_files.h"
+#include "tools/dispatch/announce.h"
 #include "tools/dispatch/targets.h"
 #include "tools/job/interrupts.h"
 #include "tools/slurm/record.h"

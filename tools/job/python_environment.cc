@@ -8,14 +8,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "learner/off_policy/replay_shape.h"
 #include "rollout/envs/environments.h"
 #include "rollout/python/description.h"
 #include "runtime/base/status.h"
 #include "runtime/config/budget.h"
 #include "runtime/config/text.h"
 #include "tools/job/checks.h"
-#include "tools/job/display.h"
 
 namespace troupe {
 namespace {
@@ -130,21 +128,6 @@ absl::Status PrepareEnvironment(bool resumed, Job& job) {
   job.config.mutable_env()->set_spaces(found.record);
   job.source.config.mutable_env()->set_spaces(found.record);
   return CheckJob(job);
-}
-
-void NoteShortReplay(const Config& config) {
-  const auto description = python::RecordedDescription(config);
-  if (!description || !IsOffPolicy(config)) return;
-  const learner::ReplayShape replay(config, description->spaces);
-  const int64_t wanted =
-      std::min(config.replay().max_steps(), FinalVersion(config) * BatchSize(config));
-  if (replay.capacity >= wanted) return;
-  std::cerr << "note: at " << WithCommas(replay.row_bytes()) << " bytes a step, the replay holds "
-            << WithCommas(replay.capacity) << " steps, not " << WithCommas(wanted)
-            << "; raise replay.max_bytes for more"
-            << (config.checkpoint().replay() ? ". Each checkpoint, and so each evaluation, writes "
-                                               "it all unless checkpoint.replay is false\n"
-                                             : "\n");
 }
 
 }  // namespace troupe

@@ -20,7 +20,4 @@ absl::Status CheckEnvironmentName(const Job& job, bool has_python, bool runs_her
 // env.spaces, and checks the job against those.
 absl::Status PrepareEnvironment(bool resumed, Job& job);
 
-// Says on stderr if replay.max_bytes cuts the replay short, as it soon does with images.
-void NoteShortReplay(const Config& config);
-
 }  // namespace troupe
