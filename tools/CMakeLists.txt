@@ -23,7 +23,7 @@ troupe_library(slurm
 add_subdirectory(remote)
 
 troupe_library(evaluate
-               SOURCES evaluate/encoder.cc evaluate/evaluate.cc evaluate/report.cc
+               SOURCES evaluate/encoder.cc evaluate/errand.cc evaluate/evaluate.cc evaluate/report.cc
                        evaluate/scenario.cc evaluate/score.cc evaluate/submit.cc evaluate/video.cc
                        evaluate/send.cc
                DEPS troupe_controller_machine troupe_home troupe_rollout troupe_slurm asio)

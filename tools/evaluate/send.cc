@@ -13,9 +13,9 @@
 #include "runtime/protocol/timing.h"
 #include "runtime/store/file_lock.h"
 #include "runtime/store/run_files.h"
+#include "tools/evaluate/errand.h"
 #include "tools/evaluate/report.h"
 #include "tools/evaluate/scenario.h"
-#include "tools/evaluate/submit.h"
 #include "tools/evaluate/video.h"
 #include "tools/job/interrupts.h"
 #include "tools/job/run_folder.h"
@@ -31,8 +31,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kName[] = "eval";
-
 fs::path Absolute(const fs::path& path) {
   std::error_code ignored;
   return fs::absolute(path, ignored).lexically_normal();
@@ -46,7 +44,7 @@ absl::Status PinCheckpoints(Request& request) {
   TROUPE_ASSIGN_OR_RETURN(request.checkpoints,
                           ChooseCheckpoints(request.source, "--checkpoints", request.checkpoints));
   for (std::string& path : request.checkpoints) {
-    TROUPE_ASSIGN_OR_RETURN(const Origin origin, LocateOrigin(kName, path));
+    TROUPE_ASSIGN_OR_RETURN(const Origin origin, LocateOrigin(kVerb, path));
     path = origin.folder;
   }
   std::error_code ignored;
@@ -87,7 +85,7 @@ absl::StatusOr<std::vector<std::string>> Pack(const Request& request, const Json
   std::vector<std::string> sources = request.checkpoints;
   sources.push_back(request.source);
   for (const std::string& source : sources) {
-    TROUPE_ASSIGN_OR_RETURN(const Training training, ReadTraining(kName, source));
+    TROUPE_ASSIGN_OR_RETURN(const Training training, ReadTraining(kVerb, source));
     if (!IsRun(source)) luggage.Add(source);
     if (training.run) {
       luggage.Add(*training.run / run_files::kConfig);
@@ -105,7 +103,7 @@ absl::StatusOr<std::vector<std::string>> Pack(const Request& request, const Json
 }
 
 std::vector<std::string> Words(const Request& request, bool json) {
-  std::vector<std::string> words = {kName, request.source};
+  std::vector<std::string> words = {kVerb, request.source};
   const auto add = [&](std::string_view flag, const absl::AlphaNum& value) {
     words.push_back(absl::StrCat(flag, "=", value));
   };
@@ -202,15 +200,15 @@ absl::Status Deliver(const Request& request, const fs::path& folder, bool json) 
 
 absl::Status Send(Request request, const Destination& destination) {
   const remote::Choice& choice = destination.choice;
-  TROUPE_ASSIGN_OR_RETURN(const Training training, ReadTraining(kName, request.source));
+  TROUPE_ASSIGN_OR_RETURN(const Training training, ReadTraining(kVerb, request.source));
   TROUPE_RETURN_IF_ERROR(PinCheckpoints(request));
   TROUPE_ASSIGN_OR_RETURN(const Job job, DraftErrand(request, training));
   PinAssignments(job, request);
   const fs::path home = training.run.value_or(request.source);
-  const std::string title = absl::StrCat(kName, "-", home.filename().string());
+  const std::string title = absl::StrCat(kVerb, "-", home.filename().string());
   remote::JobFile file =
-      remote::Draft(job, slurm::PlanErrand(job, destination.nodes), choice, kName);
-  remote::Name(title, home / kJobs / RunName(kName, std::nullopt), file);
+      remote::Draft(job, slurm::PlanErrand(job, destination.nodes), choice, kVerb);
+  remote::Name(title, home / kJobs / RunName(kVerb, std::nullopt), file);
   TROUPE_ASSIGN_OR_RETURN(file.carried, Pack(request, choice.values, home));
   file.errand = Words(request, destination.json);
   if (request.video) {
@@ -229,7 +227,7 @@ absl::Status Send(Request request, const Destination& destination) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   CatchInterrupts();
-  TROUPE_ASSIGN_OR_RETURN(const fs::path folder, NewRunFolder(home / kJobs, kName, std::nullopt));
+  TROUPE_ASSIGN_OR_RETURN(const fs::path folder, NewRunFolder(home / kJobs, kVerb, std::nullopt));
   TROUPE_ASSIGN_OR_RETURN(const FileLock lock,
                           FileLock::Acquire(folder / run_files::kSupervisorLock));
   const std::unique_ptr<Store> store = OpenFolderStore(folder);

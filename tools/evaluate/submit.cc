@@ -4,11 +4,8 @@
 
 #include "runtime/config/budget.h"
 #include "runtime/data/json.h"
-#include "runtime/store/module_files.h"
 #include "runtime/store/run_files.h"
-#include "tools/evaluate/scenario.h"
-#include "tools/evaluate/video.h"
-#include "tools/job/checks.h"
+#include "tools/evaluate/errand.h"
 #include "tools/job/run_folder.h"
 #include "tools/slurm/container.h"
 #include "tools/slurm/record.h"
@@ -19,35 +16,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kName[] = "eval";
-
-fs::path Absolute(const std::string& path) {
+fs::path RealPath(const std::string& path) {
   std::error_code ignored;
   return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-}
-
-absl::Status FindModules(const std::string& source, Training& training) {
-  TROUPE_ASSIGN_OR_RETURN(LoadedConfig loaded, training.Load());
-  ModelConfig& model = *loaded.config.mutable_model();
-  if (ReadModuleFiles(*OpenFolderStore(source), model).ok()) {
-    training.modules = model.module_files();
-    return absl::OkStatus();
-  }
-  TROUPE_ASSIGN_OR_RETURN(const Origin origin, FindOrigin(kName, source));
-  training.modules = origin.modules;
-  return absl::OkStatus();
 }
 
 // The same request, as it holds in any folder. Adds the folders that it uses to `used`.
 std::vector<std::string> Words(const Request& request, const fs::path& folder,
                                std::vector<fs::path>& used) {
-  std::vector<std::string> words = {kName, request.source};
+  std::vector<std::string> words = {kVerb, request.source};
   const auto add = [&](std::string_view flag, const absl::AlphaNum& value) {
     words.push_back(absl::StrCat(flag, "=", value));
   };
   for (const std::string& choice : request.checkpoints) {
     const bool is_path = OpenFolderStore(choice)->Exists(kManifestName) || IsRun(choice);
-    add("--checkpoints", is_path ? used.emplace_back(Absolute(choice)).string() : choice);
+    add("--checkpoints", is_path ? used.emplace_back(RealPath(choice)).string() : choice);
   }
   if (request.episodes) add("--episodes", *request.episodes);
   for (const std::string& path : request.scenarios) {
@@ -59,7 +42,7 @@ std::vector<std::string> Words(const Request& request, const fs::path& folder,
   for (const std::string& assignment : request.assignments) add("--set", assignment);
   const auto add_file = [&](std::string_view flag, const std::string& asked,
                             std::string_view usual) {
-    const fs::path path = asked.empty() ? folder / usual : Absolute(asked);
+    const fs::path path = asked.empty() ? folder / usual : RealPath(asked);
     if (!asked.empty()) used.push_back(path.parent_path());
     add(flag, path.string());
   };
@@ -84,54 +67,34 @@ absl::StatusOr<slurm::JobId> HandOver(const slurm::Script& script, const fs::pat
 
 }  // namespace
 
-absl::StatusOr<Job> DraftErrand(const Request& request, Training training) {
-  const std::unique_ptr<Store> store = OpenFolderStore(request.source);
-  if (!IsRun(request.source) || store->Exists(run_files::kSummary)) {
-    const std::vector<std::string> latest = {"latest"};
-    const bool whole_run = request.checkpoints.empty() && IsRun(request.source);
-    TROUPE_RETURN_IF_ERROR(
-        ChooseCheckpoints(request.source, "--checkpoints", whole_run ? latest : request.checkpoints)
-            .status());
-  }
-  TROUPE_ASSIGN_OR_RETURN(const std::vector<Scenario> scenarios, ReadScenarios(request));
-  TROUPE_RETURN_IF_ERROR(FindModules(request.source, training));
-  Job job;
-  for (const Scenario& scenario : scenarios) {
-    TROUPE_ASSIGN_OR_RETURN(job, DraftScenario(training, scenario));
-    if (request.video) TROUPE_RETURN_IF_ERROR(CheckVideo(*request.video, job.config));
-    TROUPE_RETURN_IF_ERROR(CheckJob(job));
-  }
-  return job;
-}
-
 absl::Status SubmitToSlurm(Request request, slurm::Options options, bool dry_run, bool json) {
-  TROUPE_ASSIGN_OR_RETURN(const Training training, ReadTraining(kName, request.source));
-  request.source = Absolute(request.source);  // The link `latest` may move meanwhile.
+  TROUPE_ASSIGN_OR_RETURN(const Training training, ReadTraining(kVerb, request.source));
+  request.source = RealPath(request.source);  // The link `latest` may move meanwhile.
   TROUPE_ASSIGN_OR_RETURN(const Job job, DraftErrand(request, training));
   TROUPE_ASSIGN_OR_RETURN(options, slurm::ResolveContainer(options));
   const fs::path home = training.run.value_or(request.source);
   const auto script_for = [&](const fs::path& folder) {
     slurm::Errand errand{.folder = folder, .words = {}, .shared = {home}};
     errand.words = Words(request, folder, errand.shared);
-    return slurm::MakeErrandScript(job, options, absl::StrCat(kName, "-", home.filename().string()),
+    return slurm::MakeErrandScript(job, options, absl::StrCat(kVerb, "-", home.filename().string()),
                                    errand);
   };
   TROUPE_ASSIGN_OR_RETURN(const slurm::Script likely,
-                          script_for(home / kJobs / RunName(kName, std::nullopt)));
+                          script_for(home / kJobs / RunName(kVerb, std::nullopt)));
   if (dry_run) {
     std::cout << (json ? PlanAsJson(slurm::PlanErrand(job, options)) : likely.text);
     return absl::OkStatus();
   }
 
   if (options.container && TrainsLanguageModel(job.config)) slurm::ShareHubCache();
-  TROUPE_ASSIGN_OR_RETURN(const fs::path folder, NewRunFolder(home / kJobs, kName, std::nullopt));
+  TROUPE_ASSIGN_OR_RETURN(const fs::path folder, NewRunFolder(home / kJobs, kVerb, std::nullopt));
   const absl::StatusOr<slurm::Script> script = script_for(folder);
   const auto submitted = script.ok() ? HandOver(*script, folder) : script.status();
   if (std::error_code ignored; !submitted.ok()) {
     fs::remove_all(folder, ignored);
     return submitted.status();
   }
-  const std::string result = request.output ? Absolute(*request.output) : folder / kResult;
+  const std::string result = request.output ? RealPath(*request.output) : folder / kResult;
   std::cerr << "The table will be in " << (folder / slurm::kLog).string() << ", and the JSON in "
             << result << "\n";
   std::cout << (json ? DumpJson({{"folder", folder.string()},
