@@ -57,11 +57,7 @@ absl::StatusOr<slurm::JobId> HandOver(const Flags& flags, const Request& request
       store->Write(slurm::kScript, script.text, Store::Durability::kSurvivesPowerLoss));
   // On the command line too, since SBATCH_* variables would beat the directives.
   absl::StatusOr<slurm::JobId> job = slurm::Submit(script.options, run / slurm::kScript);
-  if (job.ok()) return job;
-  if (absl::IsNotFound(job.status())) {
-    return absl::NotFoundError(
-        "sbatch is not on PATH; run this on a cluster's login node, or add --target local");
-  }
+  if (job.ok() || absl::IsNotFound(job.status())) return job;
   return absl::UnavailableError(
       absl::StrCat(job.status().message(), "\nThe job asks for ", plan.nodes, " x ",
                    plan.CpusPerNode(), " CPUs and ", plan.GpusPerNode(),

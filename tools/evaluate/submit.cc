@@ -59,10 +59,7 @@ absl::StatusOr<slurm::JobId> HandOver(const slurm::Script& script, const fs::pat
   fs::create_directory(folder / run_files::kLogs, error);
   TROUPE_RETURN_IF_ERROR(
       absl::ErrnoToStatus(error.value(), "cannot make " + store->Describe(run_files::kLogs)));
-  absl::StatusOr<slurm::JobId> job = slurm::Submit(script.options, folder / slurm::kScript);
-  if (!absl::IsNotFound(job.status())) return job;
-  return absl::NotFoundError(
-      "sbatch is not on PATH; run this on a cluster's login node, or add --target local");
+  return slurm::Submit(script.options, folder / slurm::kScript);
 }
 
 }  // namespace

@@ -148,7 +148,13 @@ absl::StatusOr<JobId> Submit(std::vector<std::string> options, const std::string
   const ScopedVariable restarts("SLURM_RESTART_COUNT", nullptr);
   options.insert(options.begin(), {"sbatch", "--parsable"});
   options.push_back(script);
-  TROUPE_ASSIGN_OR_RETURN(const std::string answer, Call(std::move(options)));
+  const absl::StatusOr<std::string> called = Call(std::move(options));
+  if (absl::IsNotFound(called.status())) {
+    return absl::NotFoundError(
+        "sbatch is not on PATH; run this on a cluster's login node, or add --target local");
+  }
+  TROUPE_RETURN_IF_ERROR(called.status());
+  const std::string& answer = *called;
   // Some sites' wrappers drop --parsable.
   const std::pair<std::string, std::string> parts =
       absl::StrSplit(absl::StripPrefix(LastLine(answer), "Submitted batch job "), ';');
