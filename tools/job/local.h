@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/config/config.h"
 #include "tools/job/plan.h"
-#include "tools/job/supervisor.h"
+#include "tools/job/site.h"
 
 // A job on this host, and its GPUs.
 namespace troupe {

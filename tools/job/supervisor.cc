@@ -20,7 +20,6 @@
 #include "runtime/store/run_files.h"
 #include "tools/job/console.h"
 #include "tools/job/interrupts.h"
-#include "tools/job/stand_ins.h"
 
 namespace troupe {
 namespace {
@@ -61,11 +60,11 @@ class Supervisor {
   }
 
   absl::StatusOr<RunSummary> Run() {
-    loop_.OnSignals({SIGCHLD}, [this](int) { Supervise(); });
-    loop_.Every(kTickPeriod, [this] { Supervise(); });
+    loop_.OnSignals({SIGCHLD}, [this](int) { Poll(); });
+    loop_.Every(kTickPeriod, [this] { Poll(); });
     asked_to_stop_ = InterruptCount() > 0;
     if (!asked_to_stop_) {
-      Supervise();
+      Poll();
       loop_.Run();
     }
 
@@ -106,7 +105,7 @@ class Supervisor {
     bool killed = false;  // So their deaths are no failures of their own.
   };
 
-  void Supervise() {
+  void Poll() {
     now_ = clock_.Advance(SteadyNow());
     ReadStatusFile();
     while (const std::optional<Death> death = site_.NextDeath()) OnDeath(*death);
@@ -429,23 +428,6 @@ class Supervisor {
 };
 
 }  // namespace
-
-std::vector<std::string> Site::Command(const Slot& /*slot*/, std::vector<std::string> words) const {
-  words.insert(words.begin(), SiblingProgram("troupe"));
-  return words;
-}
-
-absl::StatusOr<pid_t> Site::Start(const Slot& slot, std::vector<std::string> words,
-                                  const std::string& log_path) {
-  return Spawn({.argv = Command(slot, std::move(words)), .variables = Variables(slot)}, log_path);
-}
-
-void Site::Signal(pid_t handle, int signal) { kill(handle, signal); }
-
-void Site::End(std::set<pid_t> handles) {
-  if (arrival_timeout() != absl::ZeroDuration()) return EndStandIns(std::move(handles));
-  for (const pid_t pid : handles) KillAndReap(pid);
-}
 
 absl::StatusOr<RunSummary> Supervise(const Config& config, const fs::path& run, Site& site) {
   return Supervisor(config, run, site).Run();

@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "runtime/protocol/timing.h"
 #include "runtime/store/run_status.h"
-#include "tools/job/supervisor.h"
+#include "tools/job/site.h"
 #include "tools/remote/crew.h"
 #include "tools/remote/job_file.h"
 #include "tools/remote/node.h"

@@ -11,6 +11,7 @@
 #include "tools/job/interrupts.h"
 #include "tools/job/preparation.h"
 #include "tools/job/run_folder.h"
+#include "tools/job/supervisor.h"
 #include "tools/remote/files.h"
 #include "tools/remote/node_site.h"
 #include "tools/slurm/step.h"

@@ -16,6 +16,7 @@
 #include "runtime/store/run_files.h"
 #include "tools/job/interrupts.h"
 #include "tools/job/run_folder.h"
+#include "tools/job/supervisor.h"
 #include "tools/slurm/steps.h"
 #include "tools/slurm/verdict.h"
 

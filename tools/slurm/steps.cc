@@ -18,6 +18,7 @@
 #include "runtime/protocol/timing.h"
 #include "runtime/rpc/address.h"
 #include "runtime/store/run_files.h"
+#include "runtime/store/run_status.h"
 #include "tools/job/interrupts.h"
 #include "tools/job/preparation.h"
 #include "tools/job/stand_ins.h"

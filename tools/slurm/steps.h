@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "tools/job/plan.h"
-#include "tools/job/supervisor.h"
+#include "tools/job/site.h"
 #include "tools/slurm/client.h"
 #include "tools/slurm/options.h"
 
