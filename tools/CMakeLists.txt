@@ -13,7 +13,7 @@ troupe_library(job
                        job/time_spent.cc
                DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_language_files
                     troupe_models troupe_python troupe_standing troupe_store)
-target_sources(troupe_job PRIVATE job/code_files.cc job/networks.cc job/preparation.cc)
+target_sources(troupe_job PRIVATE job/code_files.cc job/networks.cc job/prepare_on_node.cc)
 troupe_library(slurm
                SOURCES slurm/allocation.cc slurm/client.cc slurm/container.cc slurm/extra.cc
                        slurm/options.cc slurm/record.cc slurm/resume.cc slurm/script.cc

@@ -9,7 +9,7 @@
 #include "runtime/rpc/address.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/interrupts.h"
-#include "tools/job/preparation.h"
+#include "tools/job/prepare_on_node.h"
 #include "tools/job/run_folder.h"
 #include "tools/job/supervisor.h"
 #include "tools/remote/files.h"
@@ -81,7 +81,7 @@ class Training {
     const Command command = {
         .argv = {SiblingProgram("troupe"), std::string(slurm::kPrepareVerb), lead_.folder},
         .variables = GpuVariables(job_, PreparingSlot(config))};
-    return RunPreparation(
+    return PrepareOnNode(
         config, lead_.folder,
         {.command = command, .node = "0", .arrival_timeout = {}, .wants_stop = wants_stop_});
   }

@@ -20,7 +20,7 @@
 #include "runtime/store/run_files.h"
 #include "runtime/store/run_status.h"
 #include "tools/job/interrupts.h"
-#include "tools/job/preparation.h"
+#include "tools/job/prepare_on_node.h"
 #include "tools/job/stand_ins.h"
 #include "tools/slurm/container.h"
 #include "tools/slurm/step.h"
@@ -103,7 +103,7 @@ absl::Status Steps::Prepare() {
   const std::vector<std::string> words = {std::string(kPrepareVerb), run_.string()};
   const Slot slot = PreparingSlot(job_.config);
   const Node& node = NodeOf(slot);
-  return RunPreparation(
+  return PrepareOnNode(
       job_.config, run_,
       {.command = {.argv = Srun(node, "prepare", StepWords(run_, GpusOf(slot), words))},
        .node = node.name,

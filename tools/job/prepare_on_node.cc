@@ -1,4 +1,4 @@
-#include "tools/job/preparation.h"
+#include "tools/job/prepare_on_node.h"
 
 #include <iostream>
 
@@ -20,8 +20,8 @@ Slot PreparingSlot(const Config& config) {
   return TrainsLanguageModel(config) ? kController.slot : Slot{wire::ROLLOUT, 0};
 }
 
-absl::Status RunPreparation(const Config& config, const std::filesystem::path& run,
-                            const Preparation& preparation) {
+absl::Status PrepareOnNode(const Config& config, const std::filesystem::path& run,
+                           const Preparation& preparation) {
   const std::unique_ptr<Store> store = OpenFolderStore(run);
   const std::string log = absl::StrCat(run_files::kLogs, "/prepare.log");
   TROUPE_RETURN_IF_ERROR(store->Remove(log));

@@ -25,7 +25,7 @@ struct Preparation {
 
 // Runs it to its end, and repeats on stderr what it said. A stop or an interrupt is Cancelled. The
 // caller must have no other children.
-absl::Status RunPreparation(const Config& config, const std::filesystem::path& run,
-                            const Preparation& preparation);
+absl::Status PrepareOnNode(const Config& config, const std::filesystem::path& run,
+                           const Preparation& preparation);
 
 }  // namespace troupe
