@@ -7,7 +7,7 @@ troupe_library(job
                SOURCES job/checks.cc job/console.cc job/display.cc job/initial.cc job/interrupts.cc
                        job/job.cc job/launcher.cc job/local.cc job/origin.cc job/paths.cc
                        job/placement.cc job/plan.cc job/prepare.cc job/python_environment.cc
-                       job/run_folder.cc job/saved_policy.cc job/site.cc job/stand_ins.cc job/supervisor.cc
+                       job/run_folder.cc job/saved_policy.cc job/site.cc job/sizes.cc job/stand_ins.cc job/supervisor.cc
                        job/hub.cc job/memory.cc job/memory_fit.cc job/memory_report.cc
                        job/wandb.cc
                        job/time_spent.cc

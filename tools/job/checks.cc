@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "absl/strings/str_join.h"
-#include "learner/off_policy/replay_shape.h"
 #include "models/language/split.h"
 #include "models/mlp.h"
 #include "models/network/backend.h"
@@ -13,11 +12,10 @@
 #include "runtime/config/budget.h"
 #include "runtime/config/carried.h"
 #include "runtime/config/ranks.h"
-#include "runtime/data/fragment.h"
-#include "runtime/protocol/limits.h"
 #include "tools/job/networks.h"
 #include "tools/job/placement.h"
 #include "tools/job/prepare.h"
+#include "tools/job/sizes.h"
 
 namespace troupe {
 namespace {
@@ -25,77 +23,7 @@ namespace {
 // config.proto states the same bound on model.max_length.
 constexpr int64_t kMaxLength = 1 << 24;
 
-int64_t BatchBytes(const Config& config, const wire::Spaces& spaces) {
-  return config.env().num_envs() * FragmentBytesPerEnv(spaces, config.algorithm().steps_per_env());
-}
-
-// A generous bound, as if one learner held the whole batch and LibTorch kept every activation.
-int64_t ReplicaBytes(const Config& config, const wire::Spaces& spaces, const Networks& networks) {
-  constexpr int64_t kProgramBytes = 512 << 20;
-  const int64_t versions = config.train().max_lag() + 1;
-  const int64_t parameters =
-      std::max(networks.actor.ParameterCount(),
-               networks.critic.IsMlp() ? 0 : networks.critic.ParameterCount());
-  int64_t floats = (64 + 8 * versions) * parameters + 16 * BatchSize(config);
-  // Autograd's activations, and TorchScript's compiler.
-  if (!networks.actor.IsMlp() || !networks.critic.IsMlp()) floats += kProgramBytes / 4;
-  if (config.model().backend() == "libtorch") {
-    for (const int64_t width : config.model().hidden_sizes())
-      floats += 4 * width * BatchSize(config);
-  }
-  // A learner may hold two replays while it is sent one. Neither outgrows the job.
-  int64_t replay_bytes = 0;
-  if (IsOffPolicy(config)) {
-    const learner::ReplayShape replay(config, spaces);
-    const int64_t batches =
-        std::min(FinalVersion(config), CeilDiv(replay.capacity, BatchSize(config)));
-    replay_bytes = 2 * (batches * BatchSize(config) + 2 * replay.chunk_rows) * replay.row_bytes();
-    floats += 64 * parameters + 8 * config.algorithm().minibatch_size() * replay.width();
-  }
-  return kProgramBytes + replay_bytes + (3 + versions) * BatchBytes(config, spaces) +
-         floats * int64_t{sizeof(float)};
-}
-
-// `keys` are two of those that make a batch large.
-absl::Status CheckBatchBytes(const LoadedConfig& loaded, int64_t batch_bytes,
-                             std::pair<std::string_view, std::string_view> keys) {
-  const Config& config = loaded.config;
-  const int64_t versions = config.train().max_lag() + 1;
-  if (batch_bytes > kMaxDataMessageBytes) {
-    return loaded.Error(keys.first,
-                        absl::StrCat("a batch takes up to ", batch_bytes,
-                                     " bytes, and the limit is 1 GiB; lower it or ", keys.second));
-  }
-  if (versions * batch_bytes > config.train().max_queue_bytes()) {
-    const bool set = loaded.origins.contains("train.max_queue_bytes");
-    return loaded.Error(
-        set ? "train.max_queue_bytes" : "train.max_lag",
-        absl::StrCat("train.max_lag + 1 = ", versions, " batches take up to ",
-                     versions * batch_bytes, " bytes, but train.max_queue_bytes is ",
-                     config.train().max_queue_bytes(), "; raise it, or lower train.max_lag, ",
-                     keys.first, " or ", keys.second));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckSizes(const LoadedConfig& loaded, const wire::Spaces& spaces,
-                        const NetworkSpec& actor) {
-  const Config& config = loaded.config;
-  const int64_t versions = config.train().max_lag() + 1;
-  TROUPE_RETURN_IF_ERROR(CheckBatchBytes(loaded, BatchBytes(config, spaces),
-                                         {"env.num_envs", "algorithm.steps_per_env"}));
-  if (const absl::Status replay = learner::CheckReplayBytes(config, spaces); !replay.ok()) {
-    return loaded.Error("replay.max_bytes", replay.message());
-  }
-  if (versions * actor.ParameterCount() * int64_t{sizeof(float)} > kMaxDataMessageBytes) {
-    return loaded.Error(actor.script != nullptr ? "model.actor_module" : "model.hidden_sizes",
-                        absl::StrCat("train.max_lag + 1 = ", versions,
-                                     " versions of the actor take over 1 GiB; lower either"));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckNetworks(const LoadedConfig& loaded) {
+absl::Status CheckBackendKeys(const LoadedConfig& loaded) {
   const Config& config = loaded.config;
   const ModelConfig& model = config.model();
   const bool on_gpu = DemandOf(config, wire::POLICY, false).on_gpus ||
@@ -149,19 +77,8 @@ void WarnOfIdleRanks(Job& job) {
   }
 }
 
-// A token and its log-probability take four bytes each. Prompts count only as far as they are
-// limited, since the model's own limit says nothing of them.
-int64_t TextBatchBytes(const Config& config) {
-  int64_t tokens = config.generation().max_new_tokens();
-  if (config.model().max_length() > 0) tokens = std::min(tokens, config.model().max_length());
-  return BatchSize(config) * (8 * tokens + 16) +
-         SourceCount(config) * (4 * config.data().max_prompt_tokens() + 16);
-}
-
 absl::Status CheckLanguageJob(Job& job) {
-  TROUPE_RETURN_IF_ERROR(
-      CheckBatchBytes(job.source, TextBatchBytes(job.config),
-                      {"algorithm.prompts_per_batch", "generation.max_new_tokens"}));
+  TROUPE_RETURN_IF_ERROR(CheckTextSizes(job));
   job.objection = FindObjection(job.source);
   WarnOfIdleRanks(job);
   // A folder can be judged with no Python and no download.
@@ -181,10 +98,10 @@ absl::Status CheckJob(Job& job) {
   // What depends on a Python environment's spaces is checked once they are found.
   if (!IsPrepared(job.config) && job.config.task_size() == 0) {
     job.objection = FindObjection(loaded);
-    return CheckNetworks(loaded);
+    return CheckBackendKeys(loaded);
   }
   TROUPE_ASSIGN_OR_RETURN(const EnvironmentKind kind, EnvironmentOf(loaded));
-  TROUPE_RETURN_IF_ERROR(CheckNetworks(loaded));
+  TROUPE_RETURN_IF_ERROR(CheckBackendKeys(loaded));
   if (const auto head = HeadOf(job.config, kind.spaces); !head.ok()) {
     return loaded.Error("algorithm.name", head.status().message());
   }
