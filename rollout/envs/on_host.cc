@@ -1,5 +1,6 @@
 #include "rollout/envs/on_host.h"
 
+#include "rollout/envs/step_results.h"
 #include "runtime/data/fragment.h"
 #include "runtime/device/buffer.h"
 
@@ -18,17 +19,7 @@ class BesideGpu final : public Environments {
           array, Buffer<std::byte>(nullptr, setup.keys.count * width * sizeof(T)));
       array = reinterpret_cast<T*>(result.host.data());
     };
-    const wire::Spaces& spaces = kind.spaces;
-    mirror(host_.observations, spaces.observation_size());
-    mirror(host_.critic_observations, spaces.critic_observation_size());
-    mirror(host_.rewards, 1);
-    mirror(host_.terminated, 1);
-    mirror(host_.truncated, 1);
-    mirror(host_.final_observations, CriticInputs(spaces));
-    mirror(host_.episode_returns, 1);
-    mirror(host_.episode_lengths, 1);
-    mirror(host_.episode_metrics, spaces.episode_metrics_size());
-    mirror(host_.recorded, kind.recorder.width());
+    ForEachResult(kind, host_, mirror);
     host_.step = &step_;
     host_.actions = actions_.data();
     host_.sampled_actions = host_.log_probs = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rollout/envs/step_results.h"
 #include "rollout/envs/task_kernels.h"
 #include "runtime/base/status.h"
 #include "runtime/data/fragment.h"
@@ -32,16 +33,7 @@ int64_t Simulation::LayOut(std::byte* block, StepBuffers& io) const {
   place(io.sampled_actions, ActionSize(spaces));
   place(io.log_probs, 1);
   place(io.actions, ActionSize(spaces));
-  place(io.observations, spaces.observation_size());
-  place(io.critic_observations, spaces.critic_observation_size());
-  place(io.rewards, 1);
-  place(io.terminated, 1);
-  place(io.truncated, 1);
-  place(io.final_observations, CriticInputs(spaces));
-  place(io.episode_returns, 1);
-  place(io.episode_lengths, 1);
-  place(io.episode_metrics, spaces.episode_metrics_size());
-  place(io.recorded, kind_.recorder.width());
+  ForEachResult(kind_, io, place);
   return end;
 }
 
