@@ -37,7 +37,7 @@ constexpr int64_t kDefaultTotalEnvSteps = 1'000'000;
 constexpr std::string_view kModelName = "model.name_or_path";
 
 // Where a key was set. The order is a file's line number; overrides follow every line.
-struct Place {
+struct SetAt {
   int64_t order = 0;
   std::string origin;
 };
@@ -61,7 +61,7 @@ class Loader {
         doubtful_.insert(&RootKey());
         return;
       }
-      const Place place = {value->line, absl::StrCat(loaded_.source_name, ":", value->line)};
+      const SetAt place = {value->line, absl::StrCat(loaded_.source_name, ":", value->line)};
       if (table == &RootKey() && value->name == "task" && value->kind == Value::Kind::kTable) {
         ApplyTask(*value, "");
       } else if (const Key* key = table->Child(value->name)) {
@@ -75,7 +75,7 @@ class Loader {
   }
 
   void ApplyOverride(const Override& change) {
-    const Place place = {next_override_++, Printable(change.origin, 2 * kMaxNameLength)};
+    const SetAt place = {next_override_++, Printable(change.origin, 2 * kMaxNameLength)};
     if (change.key.starts_with(kTaskPrefix)) {
       const std::string path = change.key.substr(kTaskPrefix.size());
       SetInTask(place, path, OverrideTaskKey(path, change.value, loaded_.config));
@@ -150,13 +150,13 @@ class Loader {
     }
   }
 
-  void SetInTask(const Place& place, const std::string& path, const absl::Status& status) {
+  void SetInTask(const SetAt& place, const std::string& path, const absl::Status& status) {
     const std::string key = absl::StrCat(kTaskPrefix, path);
     places_[key] = place;
     if (!status.ok()) Fail(place, Printable(key, 200), status.message());
   }
 
-  void Set(const Place& place, const Key& key, const absl::Status& status) {
+  void Set(const SetAt& place, const Key& key, const absl::Status& status) {
     if (status.ok()) {
       places_[key.path] = place;
     } else {
@@ -195,14 +195,14 @@ class Loader {
     }
   }
 
-  void Unknown(const Place& place, const Key& table, const Value& item) {
+  void Unknown(const SetAt& place, const Key& table, const Value& item) {
     const UnknownKey unknown = ExplainUnknownKey(table, item);
     doubtful_.insert(unknown.meant.begin(), unknown.meant.end());
     Fail(place, unknown.path, unknown.message);
   }
 
   // Reports the first part of `path` that is not a table, as if a file had it.
-  void UnknownOverride(const Place& place, std::string_view path) {
+  void UnknownOverride(const SetAt& place, std::string_view path) {
     const Key* table = &RootKey();
     size_t dot = path.find('.');
     while (dot != std::string_view::npos) {
@@ -234,7 +234,7 @@ class Loader {
     if (std::ranges::any_of(conflict.keys, [&](const auto& path) { return IsDoubtful(path); })) {
       return;
     }
-    Place place = {0, loaded_.source_name};
+    SetAt place = {0, loaded_.source_name};
     std::string_view culprit = conflict.keys.front();
     for (const std::string& path : conflict.keys) {
       const auto found = places_.find(path);
@@ -248,7 +248,7 @@ class Loader {
     Fail(place, culprit, conflict.message);
   }
 
-  void Fail(const Place& place, std::string_view path, std::string_view message) {
+  void Fail(const SetAt& place, std::string_view path, std::string_view message) {
     errors_.emplace(place.order, absl::StrCat(place.origin, ": ", path, ": ", message));
   }
 
@@ -266,10 +266,10 @@ class Loader {
   }
 
   LoadedConfig loaded_;
-  std::map<std::string, Place> places_;
+  std::map<std::string, SetAt> places_;
   // Keys and tables that the user tried and failed to set. A conflict with one would be spurious.
   std::set<const Key*> doubtful_;
-  std::multimap<int64_t, std::string> errors_;  // By Place::order.
+  std::multimap<int64_t, std::string> errors_;  // By SetAt::order.
   int64_t next_override_ = kFirstOverride;
 };
 

@@ -105,7 +105,7 @@ absl::Status DryRun(const Flags& flags, std::span<const Request> requests,
   }
   if (flags.target == Target::kRemote) {
     TROUPE_ASSIGN_OR_RETURN(const remote::JobFile file, DraftRemote(flags, requests[0]));
-    TROUPE_ASSIGN_OR_RETURN(const std::string sent, remote::Describe(file));
+    TROUPE_ASSIGN_OR_RETURN(const std::string sent, remote::DescribeOrder(file));
     absl::StrAppend(&text, "\n", sent);
     more["carried"] = file.carried;
   } else if (const std::string& storage = flags.choice.storage.url; !storage.empty()) {

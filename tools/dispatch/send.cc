@@ -50,7 +50,7 @@ absl::Status Pack(const Flags& flags, const Request& request, remote::JobFile& f
 absl::StatusOr<OpenRun> OpenAndLodge(const Flags& flags, Request& request, remote::JobFile file,
                                      bool waits) {
   TROUPE_ASSIGN_OR_RETURN(OpenRun run, Open(request));
-  remote::Name(request.Title(), run.path, file);
+  remote::NameOrder(request.Title(), run.path, file);
   // Its code now lies in the run.
   if (request.repo_to_copy) TROUPE_RETURN_IF_ERROR(Pack(flags, request, file));
   TROUPE_RETURN_IF_ERROR(remote::Lodge(file));
@@ -125,8 +125,8 @@ absl::Status Follow(const Flags& flags, std::span<Sent> jobs, const std::string&
 
 absl::StatusOr<remote::JobFile> DraftRemote(const Flags& flags, const Request& request) {
   TROUPE_ASSIGN_OR_RETURN(const Plan plan, PlanFor(flags, request.job));
-  remote::JobFile file = remote::Draft(request.job, plan, flags.choice, flags.site.purpose);
-  remote::Name(request.Title(), LikelyFolder(request), file);
+  remote::JobFile file = remote::DraftOrder(request.job, plan, flags.choice, flags.site.purpose);
+  remote::NameOrder(request.Title(), LikelyFolder(request), file);
   TROUPE_RETURN_IF_ERROR(Pack(flags, request, file));
   return file;
 }

@@ -207,8 +207,8 @@ absl::Status Send(Request request, const Destination& destination) {
   const fs::path home = training.run.value_or(request.source);
   const std::string title = absl::StrCat(kVerb, "-", home.filename().string());
   remote::JobFile file =
-      remote::Draft(job, slurm::PlanErrand(job, destination.nodes), choice, kVerb);
-  remote::Name(title, home / kJobs / RunName(kVerb, std::nullopt), file);
+      remote::DraftOrder(job, slurm::PlanErrand(job, destination.nodes), choice, kVerb);
+  remote::NameOrder(title, home / kJobs / RunName(kVerb, std::nullopt), file);
   TROUPE_ASSIGN_OR_RETURN(file.carried, Pack(request, choice.values, home));
   file.errand = Words(request, destination.json);
   if (request.video) {
@@ -216,7 +216,7 @@ absl::Status Send(Request request, const Destination& destination) {
     file.needs.emplace_back("ffmpeg");
   }
   if (destination.dry_run) {
-    TROUPE_ASSIGN_OR_RETURN(const std::string sent, remote::Describe(file));
+    TROUPE_ASSIGN_OR_RETURN(const std::string sent, remote::DescribeOrder(file));
     std::cout << (destination.json ? PlanAsJson(file.plan, {{"target", choice.target},
                                                             {"carried", file.carried}})
                                    : sent);

@@ -73,9 +73,10 @@ class TimeLimit {
   bool near_ = false;
 };
 
-class Part {
+// One attempt at a run in this allocation, and the decision whether to requeue it.
+class AllocatedRun {
  public:
-  Part(const fs::path& run, const Options& options, Record record)
+  AllocatedRun(const fs::path& run, const Options& options, Record record)
       : run_(run),
         options_(options),
         store_(OpenFolderStore(run)),
@@ -242,7 +243,7 @@ absl::StatusOr<std::optional<RunSummary>> RunInAllocation(const fs::path& run,
     return *std::move(summary);
   const std::optional<Record> record = ReadRecord(*store);
   if (!record) return absl::DataLossError(store->Describe(kRecord) + " is missing or damaged");
-  auto outcome = Part(run, options, *record).Run();
+  auto outcome = AllocatedRun(run, options, *record).Run();
   if (outcome.ok() && !outcome->has_value() && !record->submitted) {
     // The rest of the user's script must not run as if the training were over.
     const absl::Time deadline = SteadyNow() + kRequeueTimeout;

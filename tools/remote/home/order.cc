@@ -61,7 +61,8 @@ std::string SlugOf(const std::string& title) {
 
 }  // namespace
 
-JobFile Draft(const Job& job, const Plan& plan, const Choice& choice, const std::string& purpose) {
+JobFile DraftOrder(const Job& job, const Plan& plan, const Choice& choice,
+                   const std::string& purpose) {
   JobFile file;
   file.purpose = purpose;
   file.programs = fs::path(SiblingProgram("")).parent_path();
@@ -75,14 +76,14 @@ JobFile Draft(const Job& job, const Plan& plan, const Choice& choice, const std:
   return file;
 }
 
-void Name(const std::string& title, const fs::path& run, JobFile& file) {
+void NameOrder(const std::string& title, const fs::path& run, JobFile& file) {
   file.title = title;
   file.run = run;
   file.id =
       absl::StrCat("troupe-", SlugOf(title), absl::BytesToHexString(RandomBytes(kRandomIdBytes)));
 }
 
-absl::StatusOr<std::string> Describe(const JobFile& file) {
+absl::StatusOr<std::string> DescribeOrder(const JobFile& file) {
   std::string text = DumpJson(ToJson(file));
   TROUPE_ASSIGN_OR_RETURN(const std::string sent, Consult(TargetCommand({"describe"}), &text));
   return DescribeLuggage(file.carried) + sent;

@@ -8,17 +8,19 @@
 #include "tools/remote/home/choice.h"
 #include "tools/remote/job_file.h"
 
-// How a job is put to an engine: Draft, then Describe or else Approve, and Lodge in each run.
+// How a job is put to an engine: DraftOrder and NameOrder, then DescribeOrder or else Approve, and
+// Lodge in each run.
 namespace troupe::remote {
 
 // All but its name and what travels. It writes nothing.
-JobFile Draft(const Job& job, const Plan& plan, const Choice& choice, const std::string& purpose);
+JobFile DraftOrder(const Job& job, const Plan& plan, const Choice& choice,
+                   const std::string& purpose);
 
 // Gives it a new id.
-void Name(const std::string& title, const std::filesystem::path& run, JobFile& file);
+void NameOrder(const std::string& title, const std::filesystem::path& run, JobFile& file);
 
 // What the engine would be sent, and which files would travel. It contacts nothing.
-absl::StatusOr<std::string> Describe(const JobFile& file);
+absl::StatusOr<std::string> DescribeOrder(const JobFile& file);
 
 // Has the engine check that it can take `runs` such jobs. It may ask the user, and build the image.
 absl::Status Approve(const SiteFlags& flags, size_t runs, JobFile& file);
