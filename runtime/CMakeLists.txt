@@ -30,11 +30,10 @@ else()
 endif()
 
 troupe_library(store
-               SOURCES metrics/metrics_log.cc store/checkpoint.cc store/file_lock.cc
-                       store/folder_store.cc store/run_files.cc store/run_status.cc store/scores.cc
-                       store/checkpoint_arrays.cc store/shard_file.cc
+               SOURCES metrics/metrics_log.cc store/checkpoint.cc store/checkpoint_arrays.cc
+                       store/file_lock.cc store/folder_store.cc store/module_files.cc
+                       store/run_files.cc store/run_status.cc store/scores.cc store/shard_file.cc
                DEPS troupe_credentials troupe_data absl::str_format absl::time)
-target_sources(troupe_store PRIVATE store/module_files.cc)
 
 troupe_library(s3 SOURCES store/s3_client.cc store/s3_settings.cc store/s3_store.cc store/s3_xml.cc
                DEPS troupe_config troupe_store asio CURL::libcurl)

@@ -4,16 +4,15 @@ file(READ ${default_config_path} default_config)
 configure_file(job/default_config.h.in ${PROJECT_BINARY_DIR}/generated/tools/job/default_config.h @ONLY)
 
 troupe_library(job
-               SOURCES job/checks.cc job/console.cc job/display.cc job/initial.cc job/interrupts.cc
-                       job/job.cc job/launcher.cc job/local.cc job/origin.cc job/paths.cc
-                       job/placement.cc job/plan.cc job/prepare.cc job/python_environment.cc
-                       job/run_folder.cc job/saved_policy.cc job/site.cc job/sizes.cc job/stand_ins.cc job/supervisor.cc
-                       job/hub.cc job/memory.cc job/memory_fit.cc job/memory_report.cc
-                       job/wandb.cc
-                       job/time_spent.cc
+               SOURCES job/checks.cc job/code_files.cc job/console.cc job/display.cc job/hub.cc
+                       job/initial.cc job/interrupts.cc job/job.cc job/launcher.cc job/local.cc
+                       job/memory.cc job/memory_fit.cc job/memory_report.cc job/networks.cc
+                       job/origin.cc job/paths.cc job/placement.cc job/plan.cc job/prepare.cc
+                       job/prepare_on_node.cc job/python_environment.cc job/run_folder.cc
+                       job/saved_policy.cc job/site.cc job/sizes.cc job/stand_ins.cc
+                       job/supervisor.cc job/time_spent.cc job/wandb.cc
                DEPS troupe_child troupe_config troupe_envs troupe_event_loop troupe_language_files
                     troupe_models troupe_python troupe_standing troupe_store)
-target_sources(troupe_job PRIVATE job/code_files.cc job/networks.cc job/prepare_on_node.cc)
 troupe_library(slurm
                SOURCES slurm/allocation.cc slurm/client.cc slurm/container.cc slurm/extra.cc
                        slurm/options.cc slurm/record.cc slurm/resume.cc slurm/script.cc
@@ -23,9 +22,9 @@ troupe_library(slurm
 add_subdirectory(remote)
 
 troupe_library(evaluate
-               SOURCES evaluate/encoder.cc evaluate/errand.cc evaluate/evaluate.cc evaluate/report.cc
-                       evaluate/scenario.cc evaluate/score.cc evaluate/submit.cc evaluate/video.cc
-                       evaluate/send.cc
+               SOURCES evaluate/encoder.cc evaluate/errand.cc evaluate/evaluate.cc
+                       evaluate/report.cc evaluate/scenario.cc evaluate/score.cc evaluate/send.cc
+                       evaluate/submit.cc evaluate/video.cc
                DEPS troupe_controller_machine troupe_home troupe_rollout troupe_slurm asio)
 
 troupe_library(onnx SOURCES export/onnx.proto DEPS troupe_proto)
@@ -46,22 +45,20 @@ troupe_library(sweep SOURCES troupe/sweep.cc DEPS troupe_job troupe_shell)
 
 # The programs are libraries, main included, so that tests can link them with environments added.
 troupe_library(dispatch_main
-               SOURCES dispatch/flags.cc dispatch/main.cc dispatch/run_in_turn.cc dispatch/runs.cc dispatch/announce.cc dispatch/requests.cc
-                       dispatch/submit.cc dispatch/dry_run.cc
-                       dispatch/key_flags.cc dispatch/report.cc dispatch/send.cc dispatch/follower.cc
-               DEPS troupe_dashboard troupe_gpu troupe_home troupe_slurm CLI11::CLI11)
+               SOURCES dispatch/announce.cc dispatch/dry_run.cc dispatch/flags.cc
+                       dispatch/follower.cc dispatch/key_flags.cc dispatch/main.cc
+                       dispatch/report.cc dispatch/requests.cc dispatch/run_in_turn.cc
+                       dispatch/runs.cc dispatch/send.cc dispatch/submit.cc
+               DEPS troupe_dashboard troupe_gpu troupe_home troupe_shell troupe_slurm CLI11::CLI11)
 troupe_library(troupe_main
                SOURCES troupe/download.cc troupe/eval.cc troupe/export.cc troupe/export_model.cc
-                       troupe/report.cc
-                       troupe/logs.cc troupe/main.cc troupe/roles.cc troupe/steer.cc troupe/findings.cc troupe/status.cc
-                       troupe/export_weights.cc
-               DEPS troupe_controller troupe_evaluate troupe_export troupe_language
-                    troupe_language_merger
-                    troupe_language_wire troupe_learner troupe_rollout troupe_slurm
-                    CLI11::CLI11 absl::failure_signal_handler absl::log_initialize)
-target_link_libraries(troupe_dispatch_main PUBLIC troupe_shell)
-target_link_libraries(troupe_troupe_main PUBLIC troupe_carry troupe_node troupe_sweep)
-target_sources(troupe_troupe_main PRIVATE troupe/node.cc)
+                       troupe/export_weights.cc troupe/findings.cc troupe/logs.cc troupe/main.cc
+                       troupe/node.cc troupe/report.cc troupe/roles.cc troupe/status.cc
+                       troupe/steer.cc
+               DEPS troupe_carry troupe_controller troupe_evaluate troupe_export troupe_language
+                    troupe_language_merger troupe_language_wire troupe_learner troupe_node
+                    troupe_rollout troupe_slurm troupe_sweep CLI11::CLI11
+                    absl::failure_signal_handler absl::log_initialize)
 
 add_executable(dispatch_job $<TARGET_OBJECTS:troupe_dispatch_main>)
 target_link_libraries(dispatch_job PRIVATE troupe_dispatch_main)
