@@ -6,7 +6,7 @@
 
 namespace troupe::simulation {
 
-// A model of tools/dispatch/local_target.cc, less its budget of restarts: it keeps a process in
+// A model of tools/job/supervisor.cc, less its budget of restarts: it keeps a process in
 // every slot that the controller wants filled, until the job has its summary.
 class Supervisor {
  public:
