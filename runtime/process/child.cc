@@ -169,7 +169,7 @@ std::optional<Death> ReapChild(pid_t child) {
   if (WIFSIGNALED(status))
     return Death{pid, false, "was killed by " + SignalName(WTERMSIG(status))};
   return Death{pid, WEXITSTATUS(status) == 0,
-               absl::StrCat("exited with status ", WEXITSTATUS(status))};
+               absl::StrCat("exited with status ", WEXITSTATUS(status)), WEXITSTATUS(status)};
 }
 
 std::optional<Death> Reap() { return ReapChild(-1); }

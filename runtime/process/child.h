@@ -25,7 +25,8 @@ absl::StatusOr<pid_t> Spawn(const Command& command, const std::string& log_path)
 struct Death {
   pid_t pid;
   bool clean;
-  std::string how;  // Such as "was killed by SIGSEGV".
+  std::string how;                      // Such as "was killed by SIGSEGV".
+  std::optional<int> exit_status = {};  // None if a signal ended it.
 };
 
 // A child that has ended, without waiting for one.

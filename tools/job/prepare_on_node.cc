@@ -56,9 +56,8 @@ absl::Status PrepareOnNode(const Config& config, const std::filesystem::path& ru
     return absl::UnavailableError("the step that prepares the job " + death->how);
   const std::string_view cause = absl::StripAsciiWhitespace(std::string_view(output).substr(
       error + kError.size(), output.find("\nsrun: ", error) - error - kError.size()));
-  return death->how.ends_with(absl::StrCat("status ", kExitBadInput))
-             ? absl::InvalidArgumentError(cause)
-             : absl::UnavailableError(cause);
+  return death->exit_status == kExitBadInput ? absl::InvalidArgumentError(cause)
+                                             : absl::UnavailableError(cause);
 }
 
 }  // namespace troupe

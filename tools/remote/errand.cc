@@ -1,6 +1,5 @@
 #include "tools/remote/errand.h"
 
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "runtime/base/status.h"
 #include "runtime/process/child.h"
@@ -34,10 +33,8 @@ absl::Status RunErrand(const Node& lead, const std::vector<std::string>& words,
   if (!death) EndStandIns({pid});
   if (InterruptCount() > 0 && !(death && death->clean)) return absl::CancelledError();
   if (!death) return absl::AbortedError("the evaluation was stopped");
-  std::string_view status = death->how;
-  if (!absl::ConsumePrefix(&status, "exited with status "))
-    return absl::AbortedError("the evaluation " + death->how);
-  return store.Write(kErrandStatus, absl::StrCat(status, "\n"), kDurable);
+  if (!death->exit_status) return absl::AbortedError("the evaluation " + death->how);
+  return store.Write(kErrandStatus, absl::StrCat(*death->exit_status, "\n"), kDurable);
 }
 
 absl::Status FailErrand(Store& store, const absl::Status& error) {
