@@ -147,7 +147,7 @@ absl::StatusOr<std::vector<int64_t>> ListCheckpoints(const Store& store) {
 absl::Status WriteShard(Store& store, const Tensors& tensors, wire::Shard& shard, Pulse* pulse,
                         Place place) {
   shard.set_file(
-      absl::StrCat("state-epoch", shard.stamp().epoch(), FileEnding(place.rank, place.ranks())));
+      absl::StrCat(kShardPrefix, shard.stamp().epoch(), FileEnding(place.rank, place.ranks())));
   const auto is_piece = [](const wire::Tensor& tensor) { return !tensor.whole().empty(); };
   if (place.ranks() == 1 && std::ranges::any_of(tensors, is_piece)) {
     return absl::InternalError("a replica's only rank holds just a piece of an array");
@@ -221,7 +221,7 @@ absl::Status SweepCheckpoints(Store& store, int64_t before) {
     for (const wire::Shard* shard : ShardsOf(*manifest)) listed.insert(shard->file());
     TROUPE_ASSIGN_OR_RETURN(const std::vector<std::string> names, store.List(folder));
     for (const std::string& name : names) {
-      const bool ours = name.starts_with("state-epoch") || name.ends_with(".tmp");
+      const bool ours = name.starts_with(kShardPrefix) || name.ends_with(".tmp");
       if (ours && !listed.contains(name)) {
         TROUPE_RETURN_IF_ERROR(store.Remove(JoinPath(folder, name)));
       }

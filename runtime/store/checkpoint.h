@@ -19,6 +19,8 @@
 namespace troupe {
 
 inline constexpr std::string_view kManifestName = "manifest.json";
+// Starts the names of a checkpoint's files of tensors.
+inline constexpr std::string_view kShardPrefix = "state-epoch";
 // Starts the names of the tensors that acting needs.
 inline constexpr std::string_view kPolicyPrefix = "policy/";
 // And of the rest of the algorithm's state.

@@ -15,7 +15,7 @@ std::atomic<bool> warned = false;
 void Count(int /*signal*/) {
   const auto now = std::chrono::steady_clock::now();
   if (interrupts == 0) first_interrupt = now;
-  if (now - first_interrupt.load() > std::chrono::milliseconds(500)) interrupted_again = true;
+  if (absl::FromChrono(now - first_interrupt.load()) > kSignalEcho) interrupted_again = true;
   ++interrupts;
 }
 

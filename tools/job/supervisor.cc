@@ -30,8 +30,6 @@ constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
 constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
 // A process that lasted this long, in a job that advanced, was not in a crash loop.
 constexpr absl::Duration kHealthyAge = absl::Seconds(10);
-// One Ctrl-C can arrive twice, directly and through a wrapper.
-constexpr absl::Duration kSignalEcho = absl::Milliseconds(500);
 constexpr absl::Duration kTouchSlack = absl::Milliseconds(400);
 // For the other ranks of a replica to follow one that was told to leave.
 constexpr absl::Duration kLeavingTime = absl::Seconds(2);

@@ -339,7 +339,7 @@ class Mirror::State {
     for (const std::string& path : CopiesIn(folder)) {
       const std::string name = path.substr(folder.size() + 1);
       // With the drafts that a killed copy has left.
-      if (name.starts_with("state-epoch") && !Names(*manifest, name) && Prunes(file.path))
+      if (name.starts_with(kShardPrefix) && !Names(*manifest, name) && Prunes(file.path))
         TROUPE_RETURN_IF_ERROR(Remove(path));
     }
     ledger_.Record(file, std::ssize(*text));

@@ -41,7 +41,7 @@ absl::StatusOr<fs::path> FindOutput(const ExportFlags& flags) {
       (fs::exists(file, error) && !fs::is_regular_file(file, error))) {
     return BadOutput(flags, "name a file, such as policy.onnx");
   }
-  if (file.filename().string().starts_with("state-epoch") &&
+  if (file.filename().string().starts_with(kShardPrefix) &&
       fs::exists(file.parent_path() / kManifestName, error)) {
     return BadOutput(flags, "that is a checkpoint's own name; choose another");
   }

@@ -27,8 +27,6 @@ namespace fs = std::filesystem;
 
 constexpr int kExitTended = 3;  // Another tender has the lock.
 constexpr int kMaxCrashes = 3;
-// One Ctrl-C can arrive twice, directly and through a wrapper.
-constexpr absl::Duration kSignalEcho = absl::Milliseconds(500);
 // Beyond the tender's own deadlines for the last checkpoint and for the removal.
 constexpr absl::Duration kWithdrawalTimeout = absl::Minutes(30);
 
