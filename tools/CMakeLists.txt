@@ -4,8 +4,8 @@ file(READ ${default_config_path} default_config)
 configure_file(job/default_config.h.in ${PROJECT_BINARY_DIR}/generated/tools/job/default_config.h @ONLY)
 
 troupe_library(job
-               SOURCES job/checks.cc job/code_files.cc job/console.cc job/display.cc job/hub.cc
-                       job/initial.cc job/interrupts.cc job/job.cc job/launcher.cc job/local.cc
+               SOURCES job/checks.cc job/code_copy.cc job/code_files.cc job/console.cc job/display.cc
+                       job/hub.cc job/initial.cc job/interrupts.cc job/job.cc job/launcher.cc job/local.cc
                        job/memory.cc job/memory_fit.cc job/memory_report.cc job/networks.cc
                        job/origin.cc job/paths.cc job/placement.cc job/plan.cc job/prepare.cc
                        job/prepare_on_node.cc job/python_environment.cc job/run_folder.cc

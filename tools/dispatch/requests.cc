@@ -9,6 +9,7 @@
 #include "runtime/store/run_files.h"
 #include "runtime/store/s3_store.h"
 #include "tools/dispatch/runs.h"
+#include "tools/job/code_copy.h"
 #include "tools/job/display.h"
 #include "tools/job/prepare.h"
 #include "tools/job/run_folder.h"

@@ -2,6 +2,7 @@
 
 #include "runtime/base/status.h"
 #include "runtime/store/run_files.h"
+#include "tools/job/code_copy.h"
 #include "tools/job/display.h"
 #include "tools/job/initial.h"
 #include "tools/job/run_folder.h"

@@ -7,6 +7,7 @@
 #include "runtime/config/to_toml.h"
 #include "runtime/store/run_files.h"
 #include "tools/job/checks.h"
+#include "tools/job/code_copy.h"
 #include "tools/job/default_config.h"
 #include "tools/job/initial.h"
 #include "tools/job/launcher.h"
