@@ -15,6 +15,7 @@
 #include "runtime/base/status.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/protocol/messages.h"
+#include "runtime/rpc/heap.h"
 
 namespace troupe {
 namespace {
@@ -369,6 +370,7 @@ class GrpcTransport final : public Transport, private grpc::CallbackGenericServi
 }  // namespace
 
 std::unique_ptr<Transport> Transport::Create(TransportOptions options) {
+  KeepFreedMemory();
   return std::make_unique<GrpcTransport>(std::move(options));
 }
 

@@ -63,7 +63,11 @@ def _trajectories(options: Options) -> Report:
     commands: dict[str, process.Command] = {
         name: [_PROGRAM, "fragments", *map(str, sizes)] for name, sizes in _FRAGMENTS.items()
     }
-    commands |= {_BARE: [_PROGRAM, "protobuf"], "Of raw buffers, unread": [_PROGRAM, "raw"]}
+    commands |= {
+        _BARE: [_PROGRAM, "protobuf"],
+        "With Troupe's malloc settings": [_PROGRAM, "tuned"],
+        "Of raw buffers, unread": [_PROGRAM, "raw"],
+    }
     rates = _in_turn(commands, options.seeds)
     bare = statistics.median(rates[_BARE])
     rows = [
