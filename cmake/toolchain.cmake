@@ -12,9 +12,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM)
   # With paths relative to the checkout, every checkout shares one cache. The sloppiness is what
-  # ccache asks for to handle precompiled headers.
+  # ccache asks for to handle precompiled headers, and depend mode spares a miss the preprocessor.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM} base_dir=${PROJECT_SOURCE_DIR} hash_dir=false
-                                  sloppiness=pch_defines,time_macros)
+                                  depend_mode=true sloppiness=pch_defines,time_macros)
 endif()
 find_program(MOLD_PROGRAM mold)
 if(MOLD_PROGRAM)

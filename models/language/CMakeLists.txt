@@ -7,6 +7,7 @@ troupe_library(language SOURCES model.cc DEPS troupe_language_files troupe_netwo
 # They run on LibTorch's own OpenMP threads. FindOpenMP would make every preset need a runtime.
 troupe_library(language_kernels NUMERIC SOURCES cpu_kernels.cc DEPS troupe_network)
 target_compile_options(troupe_language_kernels PRIVATE -fopenmp)
+set_source_files_properties(cpu_kernels.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON) # Other flags.
 target_link_options(troupe_language_kernels INTERFACE -fopenmp)
 
 target_sources(troupe_libtorch PRIVATE libtorch/adamw.cc libtorch/allocator.cc libtorch/attention.cc
