@@ -59,7 +59,7 @@ endforeach()
 install(FILES tools/shell/completion.zsh DESTINATION share/zsh/site-functions RENAME _troupe
         COMPONENT troupe)
 install(DIRECTORY docs DESTINATION share/doc/troupe COMPONENT troupe)
-install(FILES README.md LICENSE DESTINATION share/doc/troupe COMPONENT troupe)
+install(FILES README.md CONTRIBUTING.md LICENSE DESTINATION share/doc/troupe COMPONENT troupe)
 
 # find_package(troupe), for plug-ins.
 include(CMakePackageConfigHelpers)

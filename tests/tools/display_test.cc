@@ -40,6 +40,9 @@ TEST(ProgressLine, NamesWhoeverHoldsAJobUpOtherwise) {
               EndsWith("waiting for rollout 1 (silent)"));
   EXPECT_THAT(ProgressLine(HeldUp({"rollout 1"}, "busy"), ENVIRONMENT),
               EndsWith("waiting for rollout 1 (busy)"));
+  RunStatus evaluating = HeldUp({"rollout 1"}, "busy");
+  evaluating.state = "evaluating";
+  EXPECT_THAT(ProgressLine(evaluating, ENVIRONMENT), EndsWith("steps  evaluating"));
 }
 
 }  // namespace

@@ -48,7 +48,8 @@ std::string ProgressLine(const RunStatus& status, JobKind kind) {
                              : absl::StrFormat("  return %.1f", *status.mean_return);
   }
   const std::string_view work = kind == LANGUAGE ? RoutineWork(status) : "";
-  if (!status.waiting_for.empty() && work.empty()) {
+  const bool evaluating = status.state == "evaluating" && status.waiting_reason == "busy";
+  if (!status.waiting_for.empty() && work.empty() && !evaluating) {
     const auto named =
         std::span(status.waiting_for).first(std::min<size_t>(status.waiting_for.size(), 3));
     absl::StrAppend(&line, "  waiting for ", absl::StrJoin(named, ", "),

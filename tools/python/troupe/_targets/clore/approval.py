@@ -18,7 +18,7 @@ def check_plan(job: Job, options: Options) -> None:
     if job.nodes > 1:
         raise InputError(
             f"the job needs {job.nodes} nodes, and clore rents one server; raise gpus_per_node or "
-            "cpus_per_node, or ask for fewer replicas"
+            "cpus_per_node, add --colocate, or ask for fewer replicas"
         )
     key = os.environ.get(options.api_key_variable, "").strip()
     given = {name: os.environ.get(name, "") for name in job.settings.secrets}
