@@ -55,6 +55,7 @@ def _precompile(units: list[Unit], folder: Path) -> dict[Path | None, list[str]]
         unit = min((u for u in units if u.precompiled == header), key=lambda u: len(u.flags))
         output = folder / f"{len(flags)}.pch"
         command = ["clang++-22", *_clang_flags(unit), "-fpch-instantiate-templates"]
+        command.append("-Wno-pragma-system-header-outside-header")
         subprocess.run([*command, "-xc++-header", header, "-o", output], check=True)
         flags[header] = ["-include-pch", str(output)]
     return flags
