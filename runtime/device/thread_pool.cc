@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <ranges>
 
 #include "runtime/base/range.h"
 
@@ -22,17 +23,19 @@ uint32_t AwaitChange(const std::atomic<uint32_t>& value, uint32_t old) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : helpers_(std::max(threads - 1, 0)) {
   for (int thread = 1; thread < threads; ++thread) {
-    helpers_.emplace_back([this, thread] { Help(thread); });
+    helpers_[thread - 1].thread = std::thread([this, thread] { Help(thread); });
   }
 }
 
 ThreadPool::~ThreadPool() {
   stopping_ = true;
-  round_ += 2;
-  round_.notify_all();
-  for (std::thread& helper : helpers_) helper.join();
+  for (Helper& helper : helpers_) {
+    ++helper.called;
+    helper.called.notify_one();
+  }
+  for (Helper& helper : helpers_) helper.thread.join();
 }
 
 void ThreadPool::Run(int64_t tasks, Task body) {
@@ -43,8 +46,12 @@ void ThreadPool::Run(int64_t tasks, Task body) {
   body_ = &body;
   tasks_ = tasks;
   next_task_ = 0;
-  ++round_;
-  round_.notify_all();
+  const uint32_t round = ++round_;
+  // Always the first ones, so that the others stay asleep through a run of small rounds.
+  for (Helper& helper : helpers_ | std::views::take(tasks - 1)) {
+    helper.called = round;
+    helper.called.notify_one();
+  }
   Drain(0);
   // A helper that the scheduler has not woken yet is not waited for: it finds the round closed.
   ++round_;
@@ -52,9 +59,9 @@ void ThreadPool::Run(int64_t tasks, Task body) {
 }
 
 void ThreadPool::Help(int thread) {
-  for (uint32_t seen = 0; !stopping_;) {
-    seen = AwaitChange(round_, seen);
-    if (seen % 2 == 0) continue;
+  for (uint32_t seen = 0;;) {
+    seen = AwaitChange(helpers_[thread - 1].called, seen);
+    if (stopping_) return;
     ++busy_helpers_;
     // Either the round is still open, and Run will wait for this thread, or it has nothing to do.
     if (round_ == seen) Drain(thread);

@@ -26,6 +26,11 @@ class ThreadPool {
   void Run(int64_t tasks, Task body);
 
  private:
+  struct alignas(64) Helper {
+    std::atomic<uint32_t> called = 0;  // The last round that had a task for it.
+    std::thread thread;
+  };
+
   void Help(int thread);
   void Drain(int thread);
 
@@ -37,7 +42,7 @@ class ThreadPool {
   std::atomic<uint32_t> busy_helpers_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<int64_t> next_task_ = 0;
-  std::vector<std::thread> helpers_;
+  std::vector<Helper> helpers_;
 };
 
 // The cores that this process may use, given its affinity mask and its cgroup's quota.

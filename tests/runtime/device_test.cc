@@ -41,6 +41,14 @@ TEST(ThreadPoolTest, TasksThatRunTogetherHaveTheirOwnScratchSpace) {
   }
 }
 
+TEST(ThreadPoolTest, CallsNoMoreThreadsThanThereAreTasks) {
+  ThreadPool pool(8);
+  for (int round = 0; round < 2000; ++round) {
+    const int tasks = round % 8 + 1;
+    pool.Run(tasks, [&](int64_t, int thread) { EXPECT_LT(thread, tasks); });
+  }
+}
+
 TEST(ThreadPoolTest, EndsBeforeItsThreadsHaveWoken) {
   for (int round = 0; round < 100; ++round) ThreadPool(3).Run(round % 3, [](int64_t, int) {});
 }
