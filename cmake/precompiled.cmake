@@ -1,7 +1,7 @@
 # Most of a file's compile time goes on the same few libraries' headers, so those are compiled once.
 # g++ needs a copy for each set of flags. No header of ours is among them, so no edit makes them stale.
 
-# The sanitizers' builds go without, and so show that each file includes what it needs.
+# The sanitizers' builds go without. They alone would show that a file lacks an include.
 if(TROUPE_SANITIZE)
   set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
 endif()
