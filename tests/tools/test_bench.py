@@ -40,7 +40,7 @@ def result(system, seconds, returns):
 
 def cells(ours):
     peer = result("Peer", [50, 60, 90], [-170, -170, -170])
-    lines = training.tabulate([[ours, peer]], sgemm=4e9).splitlines()[2:]
+    lines = training.tabulate([ours, peer], sgemm=4e9).splitlines()[2:]
     return [[cell.strip() for cell in line.split("|")[2:-1]] for line in lines]
 
 
@@ -126,6 +126,11 @@ def test_a_peer_gets_each_seeds_resolved_config(tmp_path, monkeypatch):
     assert (ours.system, ours.floor, ours.returns()) == ("Troupe, lag 1", 280, [300, 300])
     assert [trial.train_seconds for trial in ours.trials] == [1, 2]
     assert [trial.train_seconds for trial in theirs.trials] == [10, 11]
+    assert theirs.memory is not None
+
+    options = harness.Options(1, True, ["train.max_lag=1"], peer_memory=False)
+    unweighed = training.measure(program, "ppo-wide", options, tmp_path / "again")
+    assert training.tabulate(unweighed, 1).splitlines()[-1].split("|")[9].strip() == "-"
 
 
 @pytest.mark.parametrize(

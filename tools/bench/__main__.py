@@ -23,6 +23,9 @@ def _parse(known: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement")
     parser.add_argument("--no-peers", action="store_true", help="run Troupe alone")
+    parser.add_argument(
+        "--no-peer-memory", action="store_true", help="skip the extra run that weighs each peer"
+    )
     names = [module.__name__.rpartition(".")[2] for module in harness.modules_of(peers)]
     parser.add_argument(
         "--peer",
@@ -59,7 +62,11 @@ def main() -> None:
     all_suites = harness.modules_of(suites)
     args = _parse([name for suite in all_suites for name in suite.workloads()])
     options = harness.Options(
-        seeds=args.seeds, peers=not args.no_peers, overrides=args.set, only=tuple(args.peer)
+        seeds=args.seeds,
+        peers=not args.no_peers,
+        overrides=args.set,
+        only=tuple(args.peer),
+        peer_memory=not args.no_peer_memory,
     )
     cpu, cores = machine.cpu_model(), machine.core_count()
 

@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from tools.bench import harness, machine, peer
+from tools.bench import harness, machine, peer, table
 from tools.bench.peer import Config
 
 # Inputs, and the actions or choices.
@@ -27,6 +27,10 @@ def sgemm_rate() -> tuple[float, str]:
         clean = ["env", "-u", "OPENBLAS_CORETYPE", "-u", "OPENBLAS_L2_SIZE", *threads]
         rates.append((harness.figure_from([*clean, python, "-c", _SGEMM, module]), name))
     return max(rates)
+
+
+def rate_and_share(per_second: float, sgemm: float) -> str:
+    return f"{table.figure(per_second / 1e9)} ({per_second / sgemm:.0%})"
 
 
 class _Network:
@@ -55,3 +59,11 @@ def useful_flops(config: Config) -> int | None:
     row = actor.forward + actor.training + 2 * (3 * critic.forward + critic.training)
     updates = (steps - algorithm["warmup_env_steps"]) * algorithm["updates_per_step"]
     return int(steps * actor.forward + updates * algorithm["minibatch_size"] * row)
+
+
+def grpo_step_flops(config: Config, parameters: int) -> int:
+    """Two for each parameter to generate a token, and six to train on it. A prompt counts once."""
+    algorithm = config["algorithm"]
+    completions = algorithm["group_size"] * config["generation"]["max_new_tokens"]
+    tokens = algorithm["prompts_per_batch"] * (config["data"]["max_prompt_tokens"] + completions)
+    return int(8 * parameters * tokens)

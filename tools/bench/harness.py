@@ -27,6 +27,7 @@ class Options:
     peers: bool
     overrides: list[str]
     only: tuple[str, ...] = ()  # Of the peers in peers/, by module. None named is all.
+    peer_memory: bool = True
 
 
 @dataclass(frozen=True)

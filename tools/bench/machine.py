@@ -1,5 +1,6 @@
 """Describes the hardware that figures were measured on."""
 
+import contextlib
 import os
 import platform
 import re
@@ -12,5 +13,9 @@ def cpu_model() -> str:
 
 
 def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0))
+    """The cores that this process may use, given its affinity mask and its cgroup's quota."""
+    cores = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):  # With no quota, the first word is "max".
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores

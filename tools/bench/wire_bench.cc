@@ -3,7 +3,7 @@
 //   wire_bench ring FLOATS                       seconds an all-reduce
 //   wire_bench fragments ENVS STEPS OBSERVED     bytes a second, from Trajectories to Trajectories
 //   wire_bench protobuf|raw                      bytes a second of a bare gRPC stream
-//   wire_bench tuned                             the first of those, with Troupe's malloc settings
+//   wire_bench untuned                           the first of those, with malloc's defaults
 
 #include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/generic/generic_stub_callback.h>
@@ -225,7 +225,8 @@ int main(int argc, char** argv) {
   for (int i = 2; i < argc; ++i) CHECK(absl::SimpleAtoi(argv[i], &sizes.emplace_back()));
   if (kind == "ring" && sizes.size() == 1) troupe::TimeRing(sizes[0]);
   if (kind == "fragments" && sizes.size() == 3) troupe::TimeFragments(sizes[0], sizes[1], sizes[2]);
-  if (kind == "tuned") troupe::KeepFreedMemory();
-  if (kind == "protobuf" || kind == "tuned" || kind == "raw") troupe::TimeBareStream(kind != "raw");
+  if (kind == "protobuf" || kind == "raw") troupe::KeepFreedMemory();
+  if (kind == "protobuf" || kind == "untuned" || kind == "raw")
+    troupe::TimeBareStream(kind != "raw");
   return 1;
 }

@@ -43,7 +43,7 @@ def prepare(config: dict[str, Any], folder: Path) -> dict[str, Any]:
             prompt = tokenizer.decode(ids)
             assert len(tokenizer(prompt)["input_ids"]) == length
             print(json.dumps({"prompt": prompt, "answer": ""}), file=file)
-    return {}
+    return {"parameters": model.num_parameters()}
 
 
 def _rows(folder: Path) -> list[dict[str, str]]:

@@ -89,14 +89,11 @@ def sac_arguments(config: Config) -> dict[str, Any]:
     }
 
 
-def _make_agent(config: Config) -> Any:
+def _make_agent(config: Config, envs: Any) -> Any:
     import torch
     from stable_baselines3 import PPO, SAC
-    from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
-    torch.set_num_threads(1)
-    envs = make_vec_env(config["env"]["id"], config["env"]["num_envs"], seed=config["seed"])
     observations = config["model"]["normalize_observations"]
     rewards = config["algorithm"].get("normalize_rewards", False)
     if observations or rewards:
@@ -109,10 +106,8 @@ def _make_agent(config: Config) -> Any:
     return (SAC if is_sac else PPO)("MlpPolicy", envs, **arguments)
 
 
-def train(config: Config) -> tuple[float, Policy]:
-    # NumPy's BLAS reads these when it is loaded.
-    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    agent = _make_agent(config)
+def train_on(config: Config, envs: Any) -> tuple[float, Policy]:
+    agent = _make_agent(config, envs)
     start = time.perf_counter()
     agent.learn(total_steps(config))
     seconds = time.perf_counter() - start
@@ -123,6 +118,17 @@ def train(config: Config) -> tuple[float, Policy]:
         return agent.predict(observations, deterministic=config["eval"]["deterministic"])[0]
 
     return seconds, act
+
+
+def train(config: Config) -> tuple[float, Policy]:
+    # NumPy's BLAS reads these when it is loaded.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(1)
+    env = config["env"]
+    return train_on(config, make_vec_env(env["id"], env["num_envs"], seed=config["seed"]))
 
 
 if __name__ == "__main__":

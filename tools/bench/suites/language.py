@@ -5,7 +5,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from tools.bench import harness, table
+from tools.bench import flops, harness, table
 from tools.bench.harness import Options, Report
 from tools.bench.language.jobs import CONFIG, Figures, peer, train
 
@@ -24,12 +24,13 @@ def _troupe(folder: Path, overrides: list[str]) -> Figures:
     }
 
 
-def _row(name: str, figures: Figures, ours: Figures) -> list[str]:
+def _row(name: str, figures: Figures, ours: Figures, work: int, sgemm: float) -> list[str]:
     def lead(key: str, power: int) -> str:
         if key not in figures or figures is ours:
             return "-"
         return f"{(statistics.median(ours[key]) / statistics.median(figures[key])) ** power:.2f}x"
 
+    steps = figures.get("step_seconds")
     return [
         name,
         table.spread(figures.get("tokens_per_second", [])),
@@ -37,6 +38,7 @@ def _row(name: str, figures: Figures, ours: Figures) -> list[str]:
         table.spread(figures.get("step_seconds", [])),
         lead("step_seconds", -1),
         table.figure(figures["peak_bytes"] / 1e9) if "peak_bytes" in figures else "-",
+        flops.rate_and_share(work / statistics.median(steps), sgemm) if steps else "-",
     ]
 
 
@@ -45,10 +47,12 @@ def workloads() -> list[str]:
 
 
 def run(names: list[str], options: Options) -> Report:
-    algorithm = tomllib.loads(CONFIG.read_text())["algorithm"]
+    config = tomllib.loads(CONFIG.read_text())
+    algorithm = config["algorithm"]
+    sgemm, library = flops.sgemm_rate()
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as name:
         folder = Path(name)
-        peer("prepare", CONFIG, folder)
+        work = flops.grpo_step_flops(config, peer("prepare", CONFIG, folder)["parameters"])
         harness.progress(f"{_NAME}: Troupe")
         results = {"Troupe": _troupe(folder, options.overrides)}
         if options.peers:
@@ -61,9 +65,13 @@ def run(names: list[str], options: Options) -> Report:
                 harness.progress(f"{_NAME}: TRL, {size} completions a pass")
                 results[f"TRL, {size} a pass"] = peer("train", resolved, folder, str(size))
     header = ["System", "Tokens a second", "Troupe's lead", "Step, s", "Troupe's lead"]
-    rows = [_row(system, figures, results["Troupe"]) for system, figures in results.items()]
-    note = f"`{_NAME}`: the median over the steps after the first."
+    header += ["Peak RSS of the learner, GB", "GFLOP/s (of sgemm)"]
+    rows = [
+        _row(system, figures, results["Troupe"], work, sgemm) for system, figures in results.items()
+    ]
+    note = f"`{_NAME}`: the median over one run's steps after the first, whatever --seeds says. "
+    note += f"sgemm on all cores: {table.figure(sgemm / 1e9)} GFLOP/s, by {library}."
     return Report(
-        f"{table.markdown([*header, 'Peak RSS of the learner, GB'], rows)}\n\n{note}",
+        f"{table.markdown(header, rows)}\n\n{note}",
         [{"system": system, **figures} for system, figures in results.items()],
     )

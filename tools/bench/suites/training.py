@@ -29,7 +29,7 @@ class Result:
     workload: str
     system: str
     floor: float | None
-    memory: process.Memory
+    memory: process.Memory | None
     trials: list[Outcome] = field(default_factory=list)
     flops: int | None = None
 
@@ -107,8 +107,11 @@ def measure(program: Path, name: str, options: Options, scratch: Path) -> list[R
     systems: list[tuple[Job | _Peer, Result]] = [(troupe, ours)]
     others = _peers_for(name, troupe, config, options.only) if options.peers else {}
     for title, peer in others.items():
-        harness.progress(f"{name}: {title}, memory")
-        systems.append((peer, Result(name, title, floor, peer.memory(folder), flops=work)))
+        weighed = None
+        if options.peer_memory:
+            harness.progress(f"{name}: {title}, memory")
+            weighed = peer.memory(folder)
+        systems.append((peer, Result(name, title, floor, weighed, flops=work)))
 
     for seed in range(options.seeds):
         for system, result in systems:
@@ -127,8 +130,7 @@ def _row(result: Result, ours: Result, sgemm: float) -> list[str]:
         speed_up += "" if ours.counts() else " (does not count)"
     rate = "-"
     if result.flops:
-        per_second = result.flops / result.train_seconds()
-        rate = f"{table.figure(per_second / 1e9)} ({per_second / sgemm:.0%})"
+        rate = flops.rate_and_share(result.flops / result.train_seconds(), sgemm)
     return [
         result.workload,
         result.system,
@@ -137,19 +139,17 @@ def _row(result: Result, ours: Result, sgemm: float) -> list[str]:
         table.spread(result.returns(), ".1f"),
         floor,
         speed_up,
-        f"{result.memory.rss_bytes / 1e6:,.0f}",
-        f"{result.memory.pss_bytes / 1e6:,.0f}",
+        f"{result.memory.rss_bytes / 1e6:,.0f}" if result.memory else "-",
+        f"{result.memory.pss_bytes / 1e6:,.0f}" if result.memory else "-",
         rate,
     ]
 
 
-def tabulate(groups: list[list[Result]], sgemm: float) -> str:
-    """Each group is one workload's results, with Troupe's first."""
+def tabulate(results: list[Result], sgemm: float) -> str:
+    """One workload's results, with Troupe's first."""
     header = ["Workload", "System", "Training, s", "Whole process, s", "Return", "Floor"]
     header += ["Troupe's speed-up", "Peak RSS, MB", "Peak PSS, MB", "GFLOP/s (of sgemm)"]
-    return table.markdown(
-        header, [_row(result, group[0], sgemm) for group in groups for result in group]
-    )
+    return table.markdown(header, [_row(result, results[0], sgemm) for result in results])
 
 
 def workloads() -> list[str]:
@@ -157,17 +157,19 @@ def workloads() -> list[str]:
     return sorted(path.stem for path in paths if "env" in tomllib.loads(path.read_text()))
 
 
-def run(names: list[str], options: Options) -> Report:
-    program = harness.build_dispatch_job()
-    sgemm, library = flops.sgemm_rate()
-    groups = []
-    for name in names:
-        with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:
-            groups.append(measure(program, name, options, Path(scratch)))
+def _run_one(program: Path, name: str, options: Options) -> Report:
+    sgemm, library = flops.sgemm_rate()  # Anew, since it moves with the machine's load.
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:
+        results = measure(program, name, options, Path(scratch))
     note = (
         f"Median (range) of {options.seeds} seed{'s' * (options.seeds > 1)}, with 1 policy and 2 "
         "rollout replicas. The speed-up is in training time. Memory is summed over all processes. "
         f"sgemm on all cores: {table.figure(sgemm / 1e9)} GFLOP/s, by {library}."
     )
-    records = [dataclasses.asdict(result) for group in groups for result in group]
-    return Report(f"{tabulate(groups, sgemm)}\n\n{note}", records)
+    records = [dataclasses.asdict(result) for result in results]
+    return Report(f"{tabulate(results, sgemm)}\n\n{note}", records)
+
+
+def run(names: list[str], options: Options) -> Report:
+    program = harness.build_dispatch_job()
+    return Report.of([_run_one(program, name, options) for name in names])

@@ -11,7 +11,7 @@ _PROGRAM = harness.PROGRAMS / "wire_bench"
 _FLOATS = (9_000, 10_000_000)
 # Environments, steps and the numbers in an observation.
 _FRAGMENTS = {"CartPole, 2,048 x 16": (2048, 16, 4), "A robot, 2,048 x 24": (2048, 24, 48)}
-_BARE = "A bare stream of protobuf messages"
+_BARE = "A bare stream of protobuf messages, with Troupe's malloc settings"
 
 _GLOO = """
 import os, sys, tempfile, time
@@ -65,7 +65,7 @@ def _trajectories(options: Options) -> Report:
     }
     commands |= {
         _BARE: [_PROGRAM, "protobuf"],
-        "With Troupe's malloc settings": [_PROGRAM, "tuned"],
+        "With malloc's defaults": [_PROGRAM, "untuned"],
         "Of raw buffers, unread": [_PROGRAM, "raw"],
     }
     rates = _in_turn(commands, options.seeds)
