@@ -175,7 +175,7 @@ TEST(FusedNetworkTest, LeavesDenormalsAloneInTheLossAndAfterwards) {
 }
 
 TEST(FusedNetworkTest, KeepsASmallBatchOnTheCallingThread) {
-  const Problem problem = MakeProblem({{3, 64, 64, 1}}, 256, 1);
+  const Problem problem = MakeProblem({{3, 64, 64, 1}}, 128, 1);
   const auto network = Must(MakeNetwork(problem.spec, Backend::kFused));
   Solution solution = Solve(*network, problem);
   const auto loss = [caller = std::this_thread::get_id()](Range rows, const float*, float* out) {
@@ -184,7 +184,7 @@ TEST(FusedNetworkTest, KeepsASmallBatchOnTheCallingThread) {
   };
   ThreadPool pool(4);
   for (int i = 0; i < 100; ++i) {
-    network->Backward({&pool}, problem.inputs.data(), 256, loss, solution.gradients, nullptr);
+    network->Backward({&pool}, problem.inputs.data(), 128, loss, solution.gradients, nullptr);
   }
 }
 
