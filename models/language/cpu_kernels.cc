@@ -34,10 +34,10 @@ constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 constexpr int64_t kLine = 16;  // Floats in a cache line.
 
 // A tile of the result, which stays in registers.
-constexpr int kTileRows = 6;
+constexpr int kTileRows = HWY_TARGET == HWY_AVX3 ? 8 : 6;
 constexpr int64_t kPanel = 2 * kLanes;
 
-constexpr int64_t kBand = 8 * kTileRows;  // Rows of a transposed `a` that are packed together.
+constexpr int64_t kBand = 48;  // Rows of a transposed `a` that are packed together: whole tiles.
 constexpr int64_t kMaxDepth = 768;
 constexpr int64_t kMaxTransposedDepth = 256;
 constexpr int64_t kPackedFloats = 1 << 16;  // Of `b`: half of a small L2 cache.
