@@ -109,7 +109,7 @@ def test_twelve_trials_outlive_interruptions_on_slurm(slurm_bench):
     "target", ["local", pytest.param("slurm", marks=[pytest.mark.slow, needs_slurm])]
 )
 def test_a_running_trial_is_adopted_paused_resumed_and_at_last_cancelled_by_hand(request, target):
-    bench = request.getfixturevalue("bench" if target == "local" else "cluster")
+    bench = request.getfixturevalue("bench" if target == "local" else "slurm_bench")
     words = [grid(bench, train__total_env_steps=[FOR_EVER]), *PENDULUM, "--target", target]
     interrupt(bench, words, signal.SIGKILL, lambda: runs(bench))
     (run,) = runs(bench)
